@@ -1,0 +1,117 @@
+"""The loop that runs a campaign.
+
+Update k's rollouts start once version k - 1 - max_staleness is being served, and update k waits for
+all of them. So no token is too old, no slow rollout is ever discarded, and the rollouts of later
+updates keep the engine busy while the learner works.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, TypeVar
+
+from campaign.dispatch import Dispatcher
+from campaign.ledger import Ledger
+from campaign.plan import Plan
+from campaign.progress import Progress
+from campaign.summaries import Result, Summary, Update
+from trees.errors import Failure
+
+if TYPE_CHECKING:
+    from actors.team import Team
+
+T = TypeVar("T")
+
+
+class Coordinator:
+    def __init__(self, plan: Plan, ledger: Ledger, team: "Team", progress: Progress) -> None:
+        self.plan, self.settings, self.ledger, self.team, self.progress = plan, plan.settings, ledger, team, progress
+        self.dispatcher = Dispatcher(team.roll_out, plan.settings.sandbox.slots, ledger, progress)
+
+    async def train(self) -> None:
+        settings, version = self.settings, await self._resume()
+        saved_at = updated_at = time.monotonic()
+        async with asyncio.TaskGroup() as background:
+            evaluation = background.create_task(self._evaluate_if_due(version))
+            rollouts: dict[int, asyncio.Task[list[Summary]]] = {}
+
+            for step in range(version + 1, settings.steps + 1):
+                for later in range(step + len(rollouts), min(step + settings.max_staleness, settings.steps) + 1):
+                    rollouts[later] = background.create_task(self.dispatcher.finish(self.plan.training(later)))
+
+                summaries = await self._wait(f"the rollouts of update {step}", rollouts.pop(step))
+                self._stop_if_all_faults(step, summaries)
+                ids = [summary.id for summary in summaries]
+                counts, report = await self._wait("the learner", self.team.learn(step, ids, settings.learning_rate))
+
+                # An evaluation sees one version throughout, so the new one waits for it.
+                await self._wait(f"the evaluation after {step - 1} updates", evaluation)
+                started, updated_at = updated_at, time.monotonic()
+                update = Update(
+                    **dict(Result.of(step, summaries)),
+                    rollouts=ids,
+                    learning_rate=settings.learning_rate,
+                    seconds=updated_at - started,
+                    counts=counts,
+                    learner=report,
+                )
+                self.ledger.write_update(update)
+                self.progress.update(update)
+                await self._wait("the engine to take new weights", self.team.publish(step, bool(counts.trained_tokens)))
+                evaluation = background.create_task(self._evaluate_if_due(step))
+
+                if time.monotonic() - saved_at >= 60 * settings.learner.checkpoint_minutes:
+                    await self._save(step)
+                    saved_at = time.monotonic()
+
+            await self._save(self.ledger.step())
+            await self._wait("the last evaluation", evaluation)
+
+    async def evaluate(self) -> None:
+        """Score the starting model, and train nothing."""
+        await self._wait("the model to load", self.team.start(0))
+        await self._wait("the evaluation", self._evaluate_if_due(0))
+
+    async def _resume(self) -> int:
+        """Load the last checkpoint, and make the updates since then again from their recorded rollouts."""
+        version, checkpoint = self.ledger.step(), max(self.ledger.checkpoints.steps(), default=0)
+        self.progress.step = version
+        if version:
+            self.progress.say(
+                f"resuming after update {version}, of which {version - checkpoint} are replayed from the ledger"
+            )
+        await self._wait("the model to load", self.team.start(checkpoint))
+        for update in map(self.ledger.update, range(checkpoint + 1, version + 1)):
+            replay = self.team.learn(update.step, update.rollouts, update.learning_rate)
+            await self._wait(f"the replay of update {update.step}", replay)
+        if version:
+            await self._wait("the engine to take new weights", self.team.publish(version, changed=True))
+            await self._save(version)
+        return version
+
+    async def _evaluate_if_due(self, version: int) -> None:
+        if self.plan.evaluates(version) and version not in self.ledger.evaluations():
+            summaries = await self.dispatcher.finish(self.plan.evaluation(version))
+            if (result := Result.of(version, summaries)).total.reward is None:
+                raise Failure(
+                    f"every rollout of the evaluation was a fault. In {summaries[0].id}, {summaries[0].detail}"
+                )
+            self.ledger.write_evaluation(result)
+            self.progress.evaluation(result)
+
+    async def _save(self, step: int) -> None:
+        if step and step not in self.ledger.checkpoints.steps():
+            await self._wait(f"the checkpoint of update {step}", self.team.save(step))
+
+    def _stop_if_all_faults(self, step: int, summaries: list[Summary]) -> None:
+        """One broken task may empty one update. More than that is a broken campaign, or machine."""
+        if all(summary.reward is None for summary in summaries):
+            again = step > 1 and self.ledger.update(step - 1).total.reward is None
+            if again or self.settings.tasks_per_step > 1:
+                raise Failure(
+                    f"every rollout of update {step} was a fault. In {summaries[0].id}, {summaries[0].detail}"
+                )
+
+    async def _wait(self, what: str, work: Awaitable[T]) -> T:
+        self.progress.waiting_for = what
+        return await work

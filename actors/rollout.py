@@ -1,0 +1,61 @@
+"""The actors that a rollout passes through: sandbox, reward and assembler."""
+
+import asyncio
+import os
+
+from actors.base import Actor, Setup
+from actors.messages import Assignment, BatchCounts, Episode, Handle, Pack, Score, Summary, message
+from actors.sampling import RemoteRecorder
+from campaign.ledger import Ledger
+from campaign.rollouts import assemble, run_episode, score_episode
+from learner.batch import build_batch
+from sandboxes.bubblewrap import Bubblewrap
+
+
+class SandboxActor(Actor):
+    def __init__(self, setup: Setup, proxy: Handle) -> None:
+        super().__init__(setup)
+        self._sandbox, self._proxy = Bubblewrap(self.settings.sandbox), RemoteRecorder(proxy)
+
+    @message
+    async def run(self, assignment: Assignment) -> tuple[Episode, bytes]:
+        episode, workspace = await run_episode(assignment, self._sandbox, self._proxy)
+        self.log.info("ran", rollout=assignment.id, outcome=episode.outcome, seconds=round(episode.seconds, 2))
+        return episode, workspace
+
+
+class RewardActor(Actor):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._sandbox = Bubblewrap(self.settings.sandbox)
+        self._slots = asyncio.Semaphore(4 * (os.cpu_count() or 1))  # a crowded verifier would run out of time
+
+    @message
+    async def score(self, assignment: Assignment, episode: Episode, workspace: bytes) -> Score:
+        async with self._slots:
+            score = await score_episode(assignment, episode, workspace, self._sandbox)
+        self.log.info("scored", rollout=assignment.id, reward=score.reward, broke_scorer=score.broke_scorer)
+        return score
+
+
+class TreeAssembler(Actor):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._ledger = Ledger(self.settings.run_dir)
+
+    @message
+    async def assemble(self, assignment: Assignment, episode: Episode, score: Score) -> Summary:
+        rollout = assemble(assignment, episode, score)
+        await asyncio.to_thread(self._ledger.write_rollout, rollout)
+        return Summary.of(rollout)
+
+    @message
+    async def batch(
+        self, step: int, rollout_ids: tuple[str, ...], pack_tokens: int
+    ) -> tuple[tuple[Pack, ...], BatchCounts]:
+        rollouts = map(self._ledger.rollout, rollout_ids)
+        packs, counts = await asyncio.to_thread(
+            build_batch, rollouts, step, pack_tokens, bool(self.settings.learner.kl)
+        )
+        self.log.info("packed", step=step, packs=len(packs), tokens=counts.packed_tokens)
+        return packs, counts

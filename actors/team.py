@@ -1,0 +1,92 @@
+"""The actors of one campaign, and each piece of work that the coordinator gives them."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from actors.base import Actor, Setup
+from actors.learner import Learner
+from actors.messages import Assignment, BatchCounts, Handle, Summary, UpdateReport
+from actors.rollout import RewardActor, SandboxActor, TreeAssembler
+from actors.sampling import EngineActor, ProxyActor
+from trees.errors import Failure
+from trees.wire import unpack
+
+
+class Team:
+    """All on the coordinator's node, where the run's folder and the model's are."""
+
+    def __init__(self, setup: Setup, training: bool) -> None:
+        self._setup, self._training = setup, training
+        self._node = ray.get_runtime_context().get_node_id()
+        self._handles: list[Handle] = []
+        gpus = next(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["NodeID"] == self._node)
+        share = min(1, gpus / 2 if training else gpus)
+        self._engine = self._spawn(EngineActor, gpus=share)
+        if training:
+            self._learner = self._spawn(Learner, gpus=share)
+        self._proxy = self._spawn(ProxyActor, self._engine)
+        self._sandbox = self._spawn(SandboxActor, self._proxy)
+        self._reward = self._spawn(RewardActor)
+        self._assembler = self._spawn(TreeAssembler)
+
+    async def start(self, checkpoint: int) -> None:
+        # Two torch processes that each take every core are several times slower than with half each.
+        cores = len(os.sched_getaffinity(0))
+        threads = max(1, cores // 2) if self._training else cores
+        starting = [self._engine.ask("start", threads), self._proxy.ask("start")]
+        if self._training:
+            starting.append(self._learner.ask("start", threads, checkpoint))
+        self._pack_tokens = (await asyncio.gather(*starting))[-1]
+
+    async def watch(self) -> None:
+        """Raise as soon as any actor dies."""
+
+        async def watch_one(handle: Handle) -> None:
+            try:
+                await handle.actor.live.remote()
+            except RayError as error:
+                raise Failure(f"{handle.name} died: {' '.join(str(error).split())[-400:]}") from error
+
+        await asyncio.gather(*map(watch_one, self._handles))
+
+    async def roll_out(self, assignment: Assignment) -> Summary:
+        """Sandbox, reward, assembler. The rollout is in the ledger when this returns."""
+        episode, workspace = self._sandbox.send("run", assignment, results=2)
+        score = self._reward.send("score", assignment, episode, workspace)
+        summary = self._assembler.send("assemble", assignment, episode, score)
+        seconds = assignment.timeout + 3 * self._setup.settings.sandbox.verify_timeout
+        return unpack(await self._sandbox.wait(f"run({assignment.id})", summary, seconds))
+
+    async def learn(
+        self, step: int, rollout_ids: Sequence[str], learning_rate: float
+    ) -> tuple[BatchCounts, UpdateReport]:
+        packs, packed = self._assembler.send("batch", step, rollout_ids, self._pack_tokens, results=2)
+        counts = unpack(await self._assembler.wait("batch", packed))
+        if counts.staleness > self._setup.settings.max_staleness:
+            raise Failure(f"update {step} was about to train on a token {counts.staleness} updates old")
+        return counts, await self._learner.ask("update", packs, learning_rate)
+
+    async def publish(self, version: int, changed: bool) -> None:
+        weights = self._learner.actor.weights.remote() if changed else None
+        await self._engine.wait("set_weights", self._engine.actor.set_weights.remote(version, weights))
+
+    async def save(self, step: int) -> None:
+        await self._learner.ask("save", step)
+
+    def _spawn(self, kind: type[Actor], *peers: Handle, gpus: float = 0) -> Handle:
+        remote: Any = ray.remote(kind)
+        actor = remote.options(
+            name=kind.__name__,
+            num_cpus=0,
+            num_gpus=gpus,
+            max_concurrency=1 << 16,  # the coordinator's slots bound the work
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
+        ).remote(self._setup, *peers)
+        self._handles.append(Handle(kind.__name__, actor, self._setup.settings.patience))
+        return self._handles[-1]

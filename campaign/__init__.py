@@ -1,0 +1,1 @@
+"""The campaign file, tasks, scheduling, the ledger, and what users read of a run."""

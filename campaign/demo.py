@@ -1,0 +1,82 @@
+"""The built-in demo: a small model learns shell chores. Its files are written out, to be read and changed."""
+
+import json
+import random
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from campaign.ledger import write_whole
+
+CAMPAIGN = """\
+run_dir: ..
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+tasks: train.jsonl
+eval_tasks: test.jsonl
+eval_samples: 2
+harnesses:
+  - {name: shell, max_turns: 3}
+steps: 40
+tasks_per_step: 4
+group_size: 8
+learning_rate: 2.0e-5
+max_new_tokens: 32
+timeout: 60
+max_staleness: 1
+"""
+
+# Held-out chores use names that no training chore has.
+TRAIN_NAMES = "notes report data draft budget letter plan photos music recipe invoice agenda memo diary menu script"
+TEST_NAMES = "summary ticket poem orders guests story thesis scores"
+
+
+def write_demo(overrides: Sequence[str]) -> Path:
+    """Write into the run's folder, and return the campaign file. Files already there are left as they are."""
+    run_dir = dict(override.partition("=")[::2] for override in overrides).get("run_dir", "runs/demo")
+    folder = Path(run_dir).expanduser() / "inputs"
+    files = {
+        "campaign.yaml": CAMPAIGN,
+        "train.jsonl": _lines(chores("train", TRAIN_NAMES.split()), 200),
+        "test.jsonl": _lines(chores("test", TEST_NAMES.split()), 60),
+    }
+    for name, content in files.items():
+        if not (folder / name).exists():
+            write_whole(folder / name, content.encode())
+    return folder / "campaign.yaml"
+
+
+def chores(label: str, names: list[str]) -> Iterator[dict[str, Any]]:
+    """Four chores of one command, then two that need a look first, and so on without end."""
+    draws = random.Random(label)
+    for number in range(1, 1 << 30):
+        word, other, index = draws.sample(names, 3)
+        a, b, pointer = f"{word}.txt", f"{other}.txt", f"{index}.txt"
+        one, two = {a: f"{word}\n"}, {a: f"{word}\n", b: f"{other}\n"}
+        pointed = two | {pointer: f"{a}\n"}
+        intact, moved = f"grep -qx {word} {a}", f"grep -qx {word} {b}"
+        gone, spared = f"test ! -e {a}", f"grep -qx {other} {b}"
+        for kind, prompt, files, verify, solution in (
+            ("copy", f"Copy {a} to {b}.", one, f"{intact} && {moved}", f"cp {a} {b}"),
+            ("rename", f"Rename {a} to {b}.", one, f"{gone} && {moved}", f"mv {a} {b}"),
+            ("delete", f"Delete {a}.", two, f"{gone} && {spared}", f"rm {a}"),
+            ("folder", f"Make a directory called {other}.", one, f"test -d {other} && {intact}", f"mkdir {other}"),
+            (
+                "delete-named",
+                f"Delete the file that {pointer} names.",
+                pointed,
+                f"{gone} && {spared}",
+                f"rm $(cat {pointer})",
+            ),
+        ):
+            yield {
+                "id": f"{label}-{kind}-{number}",
+                "prompt": prompt,
+                "files": files,
+                "verify": verify,
+                "solution": solution,
+            }
+
+
+def _lines(tasks: Iterator[dict[str, Any]], count: int) -> str:
+    return "".join(json.dumps(task) + "\n" for task in islice(tasks, count))

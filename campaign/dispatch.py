@@ -1,0 +1,49 @@
+"""Get a set of rollouts done: those in the ledger stand, the rest run in order, and faults are tried again."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from campaign.ledger import Ledger
+from campaign.plan import Assignment
+from campaign.progress import Progress
+from campaign.summaries import Summary
+
+ATTEMPTS = 3
+
+
+class Dispatcher:
+    def __init__(
+        self, roll_out: Callable[[Assignment], Awaitable[Summary]], slots: int, ledger: Ledger, progress: Progress
+    ) -> None:
+        self._roll_out, self._ledger, self._progress = roll_out, ledger, progress
+        self._slots = asyncio.Semaphore(slots)  # first come, first served
+
+    async def finish(self, assignments: Sequence[Assignment]) -> list[Summary]:
+        """The last attempt at each assignment, all of which belong to one update or evaluation."""
+        recorded = set(self._ledger.rollout_ids(assignments[0].split, assignments[0].step))
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._finish(assignment, recorded)) for assignment in assignments]
+        return [task.result() for task in tasks]
+
+    async def _finish(self, assignment: Assignment, recorded: set[str]) -> Summary:
+        first = 0
+        while (name := _name(assignment, first)) in recorded:
+            if (summary := Summary.of(self._ledger.rollout(name))).outcome != "fault":
+                return summary
+            first += 1  # whatever stopped the run may have caused these faults, so they do not count
+        progress = self._progress
+        progress.queued += 1
+        async with self._slots:
+            progress.queued, progress.running = progress.queued - 1, progress.running + 1
+            for attempt in range(first, first + ATTEMPTS):
+                summary = await self._roll_out(replace(assignment, id=_name(assignment, attempt)))
+                progress.rollout(summary)
+                if summary.outcome != "fault":
+                    break
+            progress.running -= 1
+        return summary
+
+
+def _name(assignment: Assignment, attempt: int) -> str:
+    return f"{assignment.id}-retry{attempt}" if attempt else assignment.id

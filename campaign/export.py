@@ -1,0 +1,45 @@
+"""`arborl export`: every rollout as JSON."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from campaign.ledger import Ledger
+from trees.filters import drop_all
+from trees.records import Rollout, messages_of, tokens_of
+
+
+def settled(ledger: Ledger, rollout_ids: Sequence[str]) -> Iterator[tuple[Rollout, int | None]]:
+    """Each rollout as its update left it, and that update: None if no batch has taken it."""
+    made, update = ledger.step(), None
+    for rollout in map(ledger.rollout, rollout_ids):
+        if rollout.split == "eval":
+            yield rollout, rollout.step
+        elif rollout.step > made or rollout.reward is None:
+            yield rollout, None
+        else:
+            update = update if update and update.step == rollout.step else ledger.update(rollout.step)
+            reason = update.counts.dropped_rollouts.get(rollout.id)
+            yield replace(rollout, calls=drop_all(rollout.calls, reason)) if reason else rollout, rollout.step
+
+
+def export(ledger: Ledger) -> Iterator[bytes]:
+    ledger.run()
+    for rollout, step in settled(ledger, ledger.rollout_ids()):
+        calls = [_call(rollout, index) for index in range(len(rollout.calls))]
+        yield orjson.dumps(vars(rollout) | {"step": step, "calls": calls}, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n"
+
+
+def _call(rollout: Rollout, index: int) -> dict[str, Any]:
+    call = rollout.calls[index]
+    return {
+        "prompt_ids": tokens_of(rollout.calls, index)[: call.prompt_length],
+        "output_ids": call.output_ids.tolist(),
+        "logprobs": call.logprobs.tolist(),
+        "versions": call.versions.tolist(),
+        "dropped": call.dropped,
+        "parent": call.parent,
+        "messages": [message.as_openai() for message in messages_of(rollout.calls, index)],
+    }

@@ -1,0 +1,60 @@
+"""Find the model that a user named: a hub name, a folder, or a run's folder for its latest weights."""
+
+import json
+import re
+from pathlib import Path
+
+from campaign.inputs import read_text
+from campaign.ledger import Ledger
+from trees.errors import BadInput
+from trees.model_folder import ORIGIN_FILE, ModelFolder, Precision
+
+DEFAULT_CONTEXT = 65536  # or the model's own limit, if that is less
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def find_model(name: str, folder: Path) -> Path | str:
+    """A folder of weights, or else a hub name. Nothing is downloaded."""
+    path = (folder / Path(name).expanduser()).resolve()
+    if Ledger(path).exists():
+        checkpoints = Ledger(path).checkpoints
+        if not checkpoints.steps():
+            raise BadInput(f"the run in {path} has no checkpoint yet")
+        return checkpoints.path(checkpoints.steps()[-1])
+    if (path / "config.json").is_file():
+        return path
+    if path.exists() or not _HUB_NAME.fullmatch(name):
+        raise BadInput(f"{path} is neither a model's folder, which has a config.json, nor a run's")
+    return name
+
+
+def fetch_model(
+    source: Path | str, revision: str | None = None, context_length: int | None = None, precision: Precision = "auto"
+) -> ModelFolder:
+    if isinstance(source, str):
+        path, name = _download(source, revision), source
+    else:
+        path, name = source, _read_json(source / ORIGIN_FILE)["name"] if (source / ORIGIN_FILE).exists() else ""
+    config = _read_json(path / "config.json")
+    limit = (config.get("text_config") or config).get("max_position_embeddings") or config.get("n_positions")
+    if context_length and limit and context_length > limit:
+        raise BadInput(f"context_length: {context_length} is more than the model's own limit of {limit}")
+    return ModelFolder(path, context_length or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT), precision, name)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]))
+    except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
+        cause = str(error).strip().splitlines()[0]
+        raise BadInput(f"model: {name} is not a folder, and could not be had from the hub: {cause}") from error
+
+
+def _read_json(path: Path) -> dict:
+    try:
+        return dict(json.loads(read_text(path, limit_mb=16)))
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"{path}: not a JSON object: {error}") from error

@@ -1,0 +1,39 @@
+"""Start a run in its folder, or make sure that the one there is the same campaign."""
+
+from campaign.ledger import Ledger, Run
+from campaign.models import fetch_model
+from campaign.plan import Plan
+from trees.errors import BadInput
+from trees.model_folder import ModelFolder
+
+
+def open_run(plan: Plan, ledger: Ledger, training: bool) -> ModelFolder:
+    """Returns the starting model, downloaded if need be."""
+    settings = plan.settings
+    # A start that failed before any rollout was graded binds nobody.
+    begun = ledger.step() or any(ledger.rollout(id).reward is not None for id in ledger.rollout_ids())
+    earlier = ledger.run() if begun else None
+    if earlier:
+        _check_same(plan, earlier, ledger, training)
+    elif ledger.checkpoints.steps():
+        raise BadInput(f"run_dir: {ledger.folder} holds checkpoints of another run. Choose another run_dir")
+    model = fetch_model(plan.model, earlier and earlier.revision, settings.context_length, settings.dtype)
+    if training or not earlier:
+        run = Run(
+            identity=plan.identity(),
+            evaluation_digest=earlier.evaluation_digest if earlier else plan.evaluation_digest(),
+            revision=model.path.name if isinstance(plan.model, str) else None,
+            settings=settings.model_dump(mode="json") | ({} if training else {"steps": 0}),
+        )
+        ledger.write_run(run)
+    return model
+
+
+def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> None:
+    advice = "Put that back to resume it, or choose another run_dir"
+    for key, value in plan.identity().items():
+        if (was := earlier.identity.get(key, value)) != value:
+            change = f"other {key}" if key in ("tasks", "eval_tasks") else f"{key} {was}, and not {value}"
+            raise BadInput(f"{ledger.folder} holds a run with {change}. {advice}")
+    if not training and earlier.evaluation_digest != plan.evaluation_digest():
+        raise BadInput(f"{ledger.folder} holds scores for other tasks, harnesses or limits. Choose another run_dir")

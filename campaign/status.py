@@ -1,0 +1,76 @@
+"""`arborl status`: progress, rates, outcomes, and what the run is waiting for."""
+
+from collections import Counter
+from os.path import relpath
+from pathlib import Path
+from shlex import quote
+from typing import Any
+
+from campaign.ledger import Ledger
+from campaign.progress import counted, evaluation_line, update_line
+
+RECENT = 10  # updates, over which rates are taken
+
+
+def status(ledger: Ledger) -> dict[str, Any]:
+    settings, step, live = ledger.run().settings, ledger.step(), ledger.live()
+    updates, evaluations = [ledger.update(k) for k in range(1, step + 1)], ledger.evaluations()
+    saved = ledger.checkpoints.steps()
+    finished = step >= settings["steps"] and step in (0, *saved) and (step in evaluations or not settings["eval_tasks"])
+    outcomes, dropped = Counter[str](), Counter[str]()
+    for update in updates:
+        outcomes.update(update.total.outcomes)
+        dropped.update(update.counts.dropped_tokens)
+    recent = updates[-RECENT:]
+    seconds = sum(update.seconds for update in recent)
+    return {
+        "state": "running" if live is not None else "finished" if finished else "stopped",
+        "step": step,
+        "steps": settings["steps"],
+        "reward": updates[-1].total.reward if updates else None,
+        "evaluations": [{"step": k} | result.total.model_dump() for k, result in evaluations.items()],
+        "seconds_per_update": seconds / len(recent) if recent else None,
+        "rollouts_per_second": sum(len(update.rollouts) for update in recent) / seconds if recent else None,
+        "outcomes": outcomes,
+        "trained_tokens": sum(update.counts.trained_tokens for update in updates),
+        "dropped_tokens": dropped,
+        "checkpoint": str(ledger.checkpoints.path(saved[-1])) if saved else None,
+    } | (live or {})
+
+
+def status_text(ledger: Ledger) -> str:
+    now = status(ledger)
+    lines = [f"{now['state']}, {now['step']} of {now['steps']} updates made"]
+    if "waiting_for" in now:
+        lines += [
+            f"waiting for {now['waiting_for']}; rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued"
+        ]
+    if now["step"]:
+        lines += [
+            update_line(ledger.update(now["step"]), now["steps"]),
+            f"rate: {now['seconds_per_update']:.1f} s an update, {now['rollouts_per_second']:.2f} rollouts a second",
+            f"outcomes: {counted(now['outcomes'])}",
+            f"tokens: {now['trained_tokens']} trained; dropped: {counted(now['dropped_tokens']) or 'none'}",
+        ]
+    lines += map(evaluation_line, ledger.evaluations().values())
+    return "\n".join([*lines, f"checkpoint: {now['checkpoint'] or 'none'}"])
+
+
+def closing_text(run_dir: Path, campaign: Path) -> str:
+    """Where the model is, and what to try next."""
+    now, run = status(Ledger(run_dir)), quote(relpath(run_dir))
+    lines = [""]
+    if len(scores := now["evaluations"]) > 1:
+        lines += [f"Held-out reward went from {scores[0]['reward']:.3f} to {scores[-1]['reward']:.3f}."]
+    if now["step"] and not now["trained_tokens"]:
+        lines += ["The model has not changed: no group had both better and worse rollouts to learn from."]
+    if now["checkpoint"]:
+        lines += [f"The model is in {relpath(now['checkpoint'])}, and `from_pretrained` loads it."]
+    tries = {
+        f"arborl show {run}": "read a rollout",
+        f"arborl serve {run}": "talk to the model",
+        f"arborl train {quote(str(campaign))} steps={2 * now['step'] or 10}": "train on; copy the file to start your own",
+    }
+    return "\n".join(
+        [*lines, "Next:", *(f"  {command:<{max(map(len, tries))}}  # {why}" for command, why in tries.items())]
+    )

@@ -1,0 +1,1 @@
+"""Verifiers: from a finished workspace to a reward."""

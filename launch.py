@@ -1,0 +1,139 @@
+"""The command line. Each command imports what it needs as it runs, so that `--help` answers at once."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from trees.errors import BadInput, Failure
+
+app = typer.Typer(
+    help="Reinforcement learning for language-model agents, inside their own harnesses.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+CampaignPath = Annotated[Path, typer.Argument(metavar="CAMPAIGN.yaml")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings that replace the file's.")
+]
+RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR")]
+
+
+@app.command()
+def train(
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[CAMPAIGN.yaml] [key=value ...]")] = None,
+) -> None:
+    """Start or resume a campaign. With no file, the built-in demo."""
+    from actors.job import run_campaign
+    from campaign.demo import write_demo
+    from campaign.file import read_campaign
+    from campaign.plan import read_plan
+    from campaign.status import closing_text
+
+    overrides = arguments or []
+    is_demo = not overrides or ("=" in overrides[0] and not Path(overrides[0]).is_file())
+    path = write_demo(overrides) if is_demo else Path(overrides.pop(0))
+    plan = read_plan(read_campaign(path, overrides), "train")
+    run_campaign(plan, training=True)
+    print(closing_text(plan.settings.run_dir, path))
+
+
+@app.command("eval")
+def evaluate(campaign: CampaignPath, overrides: Overrides = None) -> None:
+    """Score `model` on `eval_tasks`, into `run_dir`. Nothing is trained."""
+    from actors.job import run_campaign
+    from campaign.file import read_campaign
+    from campaign.plan import read_plan
+
+    run_campaign(read_plan(read_campaign(campaign, overrides or []), "eval"), training=False)
+
+
+@app.command()
+def check(
+    campaign: CampaignPath,
+    overrides: Overrides = None,
+    sample: Annotated[int | None, typer.Option(min=1, help="Try this many tasks, and not all.")] = None,
+) -> None:
+    """Try the file, tasks, sandbox, model and harnesses before a long run."""
+    import asyncio
+
+    from campaign import check as checking
+    from campaign.file import read_campaign
+    from campaign.plan import read_plan
+    from campaign.progress import printable
+
+    plan = read_plan(read_campaign(campaign, overrides or []), "check")
+    if problems := asyncio.run(checking.check(plan, sample, lambda line: print(printable(line), flush=True))):
+        raise BadInput(f"{campaign}: {problems} {'problem' if problems == 1 else 'problems'}")
+
+
+@app.command()
+def serve(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, a folder, or a run's folder.")],
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    api_key: Annotated[str | None, typer.Option(help="Refuse requests that lack this key.")] = None,
+) -> None:
+    """The proxy alone, on loopback, for any client."""
+    import asyncio
+
+    from campaign.models import fetch_model, find_model
+
+    folder = fetch_model(find_model(model, Path.cwd()))
+    from proxy import serve as serving
+
+    asyncio.run(
+        serving.serve(folder, port, api_key, lambda at: print(f"serving at http://127.0.0.1:{at}/v1", flush=True))
+    )
+
+
+@app.command()
+def status(run_dir: RunDir, as_json: Annotated[bool, typer.Option("--json", help="One JSON object.")] = False) -> None:
+    """Progress, rates, outcomes, and what the run is waiting for."""
+    import json
+
+    from campaign import status as statuses
+    from campaign.ledger import Ledger
+
+    print(json.dumps(statuses.status(Ledger(run_dir))) if as_json else statuses.status_text(Ledger(run_dir)))
+
+
+@app.command()
+def show(run_dir: RunDir, rollout: Annotated[str | None, typer.Argument(metavar="[ROLLOUT]")] = None) -> None:
+    """A rollout's tree and transcript. With no id, the latest."""
+    from campaign import show as showing
+    from campaign.ledger import Ledger
+    from campaign.progress import printable
+
+    print(printable(showing.show(Ledger(run_dir), rollout)))
+
+
+@app.command()
+def export(run_dir: RunDir) -> None:
+    """Every rollout as JSON Lines, on standard output."""
+    from campaign import export as exporting
+    from campaign.ledger import Ledger
+
+    sys.stdout.buffer.writelines(exporting.export(Ledger(run_dir)))
+
+
+def main() -> None:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="arborl")
+    except (BadInput, Failure) as error:
+        from campaign.progress import printable
+
+        print(f"arborl: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)
+
+
+if __name__ == "__main__":
+    main()

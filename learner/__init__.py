@@ -1,0 +1,1 @@
+"""Advantages, the loss, the update and checkpoints."""

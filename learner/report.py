@@ -1,0 +1,14 @@
+"""What an update measured."""
+
+from trees.wire import record
+
+
+@record
+class UpdateReport:
+    """Each figure is None when the batch had nothing to compute, and the weights stayed as they were."""
+
+    seconds: float = 0.0
+    grad_norm: float | None = None
+    sampler_gap: float | None = None  # mean |learner's - sampler's| log-probability
+    capped: float | None = None  # the share of importance weights that were truncated
+    kl: float | None = None

@@ -1,0 +1,160 @@
+"""OpenAI's Chat Completions."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from proxy.chat import Chat, Overflow, Refusal, Reply
+from proxy.dialects import Json, event, read_body
+from trees.messages import Message, ToolCall
+
+FINISH_REASONS = {"end": "stop", "stop": "stop", "tool_calls": "tool_calls", "length": "length"}
+
+
+class Part(BaseModel):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class FunctionCall(BaseModel):
+    name: str
+    arguments: str | None = None
+
+
+class WireToolCall(BaseModel):
+    id: str | None = None
+    function: FunctionCall
+
+
+class WireMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[WireToolCall] | None = None
+    tool_call_id: str | None = None
+
+    def message(self) -> Message:
+        content = self.content or ""
+        if isinstance(content, list):
+            if other := next((part.type for part in content if part.type not in ("text", "refusal")), None):
+                raise Refusal(f"messages: content of type {other} is not supported")
+            content = "\n".join(filter(None, (part.text or part.refusal for part in content)))
+        if self.role != "assistant":
+            role = "system" if self.role == "developer" else self.role
+            return Message(role, content, tool_call_id=self.tool_call_id or "")
+        calls = tuple(ToolCall(c.id or "", c.function.name, c.function.arguments or "") for c in self.tool_calls or ())
+        return Message("assistant", content, self.reasoning_content or self.reasoning or "", calls)
+
+
+class Function(BaseModel):
+    name: str
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class WireTool(BaseModel):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class Request(BaseModel):
+    model: str | None = None
+    messages: list[WireMessage] = Field(min_length=1)
+    tools: list[WireTool] | None = None
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: Json | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=100)
+    stop: str | list[str] | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    n: int | None = None
+    logprobs: bool | None = None
+    functions: list[Json] | None = None
+
+
+class ChatCompletions:
+    def __init__(self, body: bytes) -> None:
+        request = read_body(body, Request)
+        unsupported = {
+            "tool_choice other than auto or none": request.tool_choice not in (None, "auto", "none"),
+            "response_format other than text": (request.response_format or {}).get("type", "text") != "text",
+            "n other than 1": request.n not in (None, 1),
+            "logprobs": request.logprobs,
+            "functions, the older form of tools,": request.functions,
+        }
+        if asked := next((name for name, asked in unsupported.items() if asked), None):
+            raise Refusal(f"{asked} is not supported")
+        tools = [] if request.tool_choice == "none" else request.tools or []
+        self.chat = Chat(
+            [message.message() for message in request.messages],
+            [{"type": "function", "function": {k: v for k, v in tool.function if v is not None}} for tool in tools],
+            request.max_completion_tokens or request.max_tokens,
+            request.temperature,
+            tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop or ())),
+            request.parallel_tool_calls is not False,
+        )
+        self.stream = bool(request.stream)
+        self._stream_usage = (request.stream_options or {}).get("include_usage")
+        model = request.model or "policy"
+        self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
+
+    def response(self, reply: Reply) -> Json:
+        choice = {"index": 0, "message": _message(reply), "finish_reason": FINISH_REASONS[reply.finish]}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
+
+    def opening(self) -> bytes:
+        return self._delta({"role": "assistant"})
+
+    def keep_alive(self) -> bytes:
+        return self._delta({})
+
+    def events(self, reply: Reply) -> Iterator[bytes]:
+        message = _message(reply)
+        for field in ("reasoning_content", "content"):
+            if message.get(field) is not None:
+                yield self._delta({field: message[field]})
+        for index, call in enumerate(message.get("tool_calls", ())):
+            yield self._delta({"tool_calls": [{"index": index} | call]})
+        yield self._delta({}, FINISH_REASONS[reply.finish])
+        if self._stream_usage:
+            yield self._chunk(choices=[], usage=_usage(reply))
+        yield b"data: [DONE]\n\n"
+
+    def error_event(self, refusal: Refusal) -> bytes:
+        return event(self.error(refusal))
+
+    @staticmethod
+    def error(refusal: Refusal) -> Json:
+        message, code = str(refusal), "invalid_api_key" if refusal.status == 401 else None
+        if isinstance(refusal, Overflow):
+            code = "context_length_exceeded"
+            message = (
+                f"This model's maximum context length is {refusal.limit} tokens. "
+                f"However, your messages resulted in {refusal.tokens} tokens."
+            )
+        kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def _delta(self, delta: Json, finish_reason: str | None = None) -> bytes:
+        return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])
+
+    def _chunk(self, **fields: object) -> bytes:
+        return event(self._head | {"object": "chat.completion.chunk"} | fields)
+
+
+def _message(reply: Reply) -> Json:
+    message = reply.message.as_openai()
+    return message | {"content": None} if reply.message.tool_calls and not message["content"] else message
+
+
+def _usage(reply: Reply) -> Json:
+    total = reply.prompt_tokens + reply.output_tokens
+    return {"prompt_tokens": reply.prompt_tokens, "completion_tokens": reply.output_tokens, "total_tokens": total}

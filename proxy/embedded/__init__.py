@@ -1,0 +1,1 @@
+"""An engine for a CPU or one GPU, on plain `transformers`."""

@@ -1,0 +1,35 @@
+"""What the proxy asks of any engine: tokens in, tokens out."""
+
+from typing import Literal, Protocol
+
+from trees.records import Floats, Tokens
+from trees.wire import record
+
+Finish = Literal["end", "stop", "length", "cancelled"]  # an end token, a stop string, the limit, the caller
+
+
+@record
+class SampleRequest:
+    id: str
+    prompt: Tokens
+    max_tokens: int
+    temperature: float  # the only shaping there is, so that the learner can give the same probabilities
+    seed: int
+    end_ids: tuple[int, ...] = ()
+    stop: tuple[str, ...] = ()
+
+
+@record
+class Sample:
+    ids: Tokens
+    logprobs: Floats
+    versions: Tokens
+    finish: Finish
+    waited: float = 0.0  # seconds spent queued or paused, which do not count against the agent
+
+
+class Engine(Protocol):
+    async def sample(self, request: SampleRequest) -> Sample: ...
+
+    async def cancel(self, request_id: str) -> None:
+        """Make `sample` return what it has so far."""

@@ -1,0 +1,51 @@
+"""The proxy as training uses it: a session for each rollout, named by its API key."""
+
+import secrets
+from typing import Protocol
+
+from proxy.engine import Engine
+from proxy.rendering.renderer import Renderer
+from proxy.server import start_server
+from proxy.session import Capture, Sampling, Session
+from trees.wire import record
+
+
+@record
+class Access:
+    key: str
+    port: int
+
+
+class Recording(Protocol):
+    """A `Recorder`, in this process or another."""
+
+    async def open(self, seed: str) -> Access: ...
+
+    async def waited(self, key: str) -> float: ...
+
+    async def close(self, key: str) -> Capture: ...
+
+
+class Recorder:
+    def __init__(self, renderer: Renderer, engine: Engine, sampling: Sampling) -> None:
+        self._renderer, self._engine, self._sampling = renderer, engine, sampling
+        self._sessions: dict[str, Session] = {}
+
+    async def __aenter__(self) -> "Recorder":
+        self._runner, self._port = await start_server(self._sessions.get)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._runner.cleanup()
+
+    async def open(self, seed: str) -> Access:
+        key = f"sk-{secrets.token_hex(20)}"
+        self._sessions[key] = Session(self._renderer, self._engine, self._sampling, seed)
+        return Access(key, self._port)
+
+    async def waited(self, key: str) -> float:
+        return await self._sessions[key].waited()
+
+    async def close(self, key: str) -> Capture:
+        """From here on the key gets a 401."""
+        return await self._sessions.pop(key).close()

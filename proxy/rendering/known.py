@@ -1,0 +1,54 @@
+"""Rendering for the model families that the `renderers` library knows."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from renderers import ToolCallParseStatus, create_renderer
+
+from proxy.chat import Refusal, Tool
+from proxy.rendering.renderer import Prompt, Turn, new_tool_call, template_messages
+from proxy.rendering.vocabulary import Vocabulary
+from trees.messages import Message
+from trees.records import Tokens, as_tokens
+
+
+class KnownRenderer:
+    def __init__(self, vocabulary: Vocabulary, name: str) -> None:
+        self.vocabulary = vocabulary
+        vocabulary.tokenizer.name_or_path = name
+        self._family: Any = create_renderer(vocabulary.tokenizer)
+        self.end_ids = tuple(self._family.get_stop_token_ids())
+
+    def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
+        plain, offered = template_messages(messages, self.vocabulary), self.vocabulary.escape(tools) or None
+        try:
+            turn = next(iter(turns), None)
+            return Prompt(as_tokens((turn and self._continue(turn, plain, offered)) or self._whole(plain, offered)))
+        except (ValueError, TypeError, KeyError) as error:
+            raise Refusal(f"the model's chat format cannot hold this conversation: {error}") from error
+
+    def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
+        parsed = self._family.parse_response(output.tolist(), tools=tools or None, prompt_ids=prompt.tolist())
+        calls, text = [], [parsed.content]
+        for call in parsed.tool_calls:
+            well_formed = isinstance(call.name, str) and isinstance(call.arguments, dict)
+            if tools and call.status == ToolCallParseStatus.OK and well_formed:
+                calls.append(new_tool_call(call.name, call.arguments))
+            else:
+                text.append(call.raw)
+        return Message("assistant", "\n".join(filter(None, text)), parsed.reasoning_content or "", tuple(calls))
+
+    def _whole(self, messages: list[dict[str, Any]], tools: list[Tool] | None) -> list[int]:
+        return self._family.render_ids(messages, tools=tools, add_generation_prompt=True)
+
+    def _continue(self, turn: Turn, messages: list[dict[str, Any]], tools: list[Tool] | None) -> list[int] | None:
+        """The library extends up to the next assistant message. What follows one is taken from a whole render."""
+        start = turn.position + 1
+        stop = next((i for i in range(start, len(messages)) if messages[i]["role"] == "assistant"), len(messages))
+        bridged = self._family.bridge_to_next_turn(
+            turn.prompt.ids.tolist(), turn.output.tolist(), messages[start:stop], tools=tools
+        )
+        if bridged is None or stop == len(messages):
+            return bridged and bridged.token_ids
+        head, whole = self._whole(messages[:stop], tools), self._whole(messages, tools)
+        return bridged.token_ids + whole[len(head) :] if whole[: len(head)] == head else None

@@ -1,0 +1,70 @@
+"""What every way of rendering offers."""
+
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from proxy.chat import Tool
+from proxy.rendering.vocabulary import Vocabulary
+from trees.messages import Message, ToolCall
+from trees.records import Tokens
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: Tokens
+    mark: Any = None  # the renderer's own note, given back to it if the conversation goes on
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An earlier reply that a request echoes, with everything before it unchanged."""
+
+    position: int  # of the echo among the messages
+    prompt: Prompt
+    output: Tokens
+
+
+class Renderer(Protocol):
+    vocabulary: Vocabulary
+    end_ids: tuple[int, ...]
+
+    def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
+        """Continue from the first of `turns` that the template keeps as it was, or else render everything."""
+
+    def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
+        """A tool call that is malformed or unfinished stays text."""
+
+
+def new_tool_call(name: str, arguments: dict[str, Any]) -> ToolCall:
+    """Ids are letters and digits only, since some harnesses strip the rest."""
+    # JSON can spell half a surrogate pair, which no text can hold: it stays an escape.
+    name, text = (
+        s.encode(errors="backslashreplace").decode() for s in (name, json.dumps(arguments, ensure_ascii=False))
+    )
+    return ToolCall(f"call{secrets.token_hex(10)}", name, text)
+
+
+def template_messages(messages: Sequence[Message], vocabulary: Vocabulary) -> list[dict[str, Any]]:
+    """Messages as chat templates take them, with everything in them made plain text."""
+    escape, names, result = vocabulary.escape, {}, []
+    for message in messages:
+        fields: dict[str, Any] = {"role": message.role, "content": escape(message.content)}
+        if message.reasoning:
+            fields["reasoning_content"] = escape(message.reasoning)
+        for call in message.tool_calls:
+            names[call.id] = escape(call.name)
+            arguments = call.parsed_arguments()
+            function = {
+                "name": call.name,
+                "arguments": {"unparsed": call.arguments} if arguments is None else arguments,
+            }
+            fields.setdefault("tool_calls", []).append(
+                escape({"id": call.id, "type": "function", "function": function})
+            )
+        if message.role == "tool":
+            fields |= {"tool_call_id": escape(message.tool_call_id), "name": names.get(message.tool_call_id, "")}
+        result.append(fields)
+    return result

@@ -1,0 +1,105 @@
+"""Rendering from any chat template.
+
+The template writes the whole conversation as text, which is cheap. If that text begins with an
+earlier prompt, we keep that turn's tokens and tokenise only what follows the end of its reply:
+
+    [ earlier prompt ][ the echo ]<end>\\n<user>...<assistant>
+    '---- its tokens, as sampled ----''------ tokenised ------'
+
+Messages cannot hold control tokens, so the first end token after the earlier prompt is the echo's.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from proxy.chat import Refusal, Tool
+from proxy.rendering import tagged
+from proxy.rendering.renderer import Prompt, Turn, template_messages
+from proxy.rendering.vocabulary import Vocabulary
+from trees.errors import BadInput
+from trees.lineage import digest
+from trees.messages import Message, ToolCall
+from trees.records import Tokens
+
+
+class TemplateRenderer:
+    def __init__(self, vocabulary: Vocabulary, eos_ids: Iterable[int]) -> None:
+        """Find out what the template can do, by trying it."""
+        self.vocabulary = vocabulary
+        system, user, reply = Message("system", "Rules"), Message("user", "Query"), Message("assistant", "Answer")
+        if not (two_turns := self._try([user, reply, Message("user", "Again")])):
+            raise BadInput("model: its tokenizer has no chat template that works. Use an instruction-tuned model")
+        self._takes_system = "Rules" in self._try([system, user])
+        self._takes_later_system = "Later" in self._try([system, user, reply, Message("system", "Later"), user])
+        self._takes_repeats = bool(self._try([user, user]))
+        self._thinks = "</think>" in str(vocabulary.tokenizer.chat_template) or "</think>" in vocabulary.controls
+
+        closing = vocabulary.first_control(two_turns.partition("Answer")[2].partition("Again")[0])
+        self.end_ids = tuple({*eos_ids, *([vocabulary.controls[closing]] if closing else [])})
+        ends = [text for text, token_id in vocabulary.controls.items() if token_id in self.end_ids]
+        self._end = re.compile("|".join(map(re.escape, ends)) if closing else "(?!)")
+
+        call = Message("assistant", tool_calls=(ToolCall("call12345", "probe", '{"key": "value"}'),))
+        tool = {"name": "probe", "description": "Offered", "parameters": {"type": "object", "properties": {}}}
+        result = Message("tool", "Result", tool_call_id="call12345")
+        text = self._try([user, call, result], [{"type": "function", "function": tool}])
+        called, found, _ = text.partition("Query")[2].partition("Result")
+        self._takes_tools = bool(
+            found
+            and "Offered" in text
+            and [(c.name, c.parsed_arguments()) for c in tagged.read_calls(called)[1]] == [("probe", {"key": "value"})]
+            and self._end.search(called.rpartition(tagged.CLOSE)[2])
+        )
+
+    def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
+        text = self._apply(*self._adapt(template_messages(messages, self.vocabulary), self.vocabulary.escape(tools)))
+        mark = (len(text), digest(text))
+        for turn in turns:
+            length, earlier = turn.prompt.mark
+            end = self._end.search(text, length)
+            reasoning = self.vocabulary.escape(messages[turn.position].reasoning.strip())
+            if end and reasoning in text[length : end.start()] and digest(text[:length]) == earlier:
+                rest = self.vocabulary.encode(text[end.start() :])
+                closed = len(turn.output) and turn.output[-1] == rest[0]
+                return Prompt(np.concatenate([turn.prompt.ids, turn.output, rest[1:] if closed else rest]), mark)
+        return Prompt(self.vocabulary.encode(text), mark)
+
+    def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
+        text = self.vocabulary.decode(output[:-1] if len(output) and output[-1] in self.end_ids else output)
+        reasoning = ""
+        opened = self._thinks and self.vocabulary.decode(prompt[-8:]).rstrip().endswith("<think>")
+        if opened or (self._thinks and text.lstrip().startswith("<think>")):
+            reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
+            text = text.lstrip("\n")
+        content, calls = tagged.read_calls(text) if tools else (text, ())
+        return Message("assistant", content, reasoning.strip(), calls)
+
+    def _adapt(self, messages: list[dict[str, Any]], tools: list[Tool]) -> tuple[list[dict[str, Any]], list[Tool]]:
+        """Reword what the template would refuse, or silently leave out."""
+        if not self._takes_tools:
+            messages, tools = tagged.spell_out(messages, tools), []
+        for position, message in enumerate(messages):
+            if message["role"] == "system" and not (self._takes_later_system if position else self._takes_system):
+                message["role"] = "user"
+        if not self._takes_repeats:
+            runs = [list(run) for _, run in groupby(messages, lambda m: m["role"] == "user" or id(m))]
+            messages = [run[0] | {"content": "\n\n".join(m["content"] for m in run)} for run in runs]
+        return messages, tools
+
+    def _apply(self, messages: list[dict[str, Any]], tools: list[Tool]) -> str:
+        try:
+            return self.vocabulary.tokenizer.apply_chat_template(
+                messages, tools=tools or None, add_generation_prompt=True, tokenize=False
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise Refusal(f"the model's chat template cannot hold this conversation: {error}") from error
+
+    def _try(self, messages: list[Message], tools: Sequence[Tool] = ()) -> str:
+        try:
+            return self._apply(template_messages(messages, self.vocabulary), list(tools))
+        except Refusal:
+            return ""

@@ -1,0 +1,1 @@
+"""Isolation and harnesses: given files and a command, run it where it can do no harm."""

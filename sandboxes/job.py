@@ -1,0 +1,72 @@
+"""What a sandbox is asked to run, and how that ended."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+WORKSPACE = "/workspace"
+SUPPORT = "/arborl"  # read-only
+PYTHON = "/usr/bin/python3"
+PROXY_PORT = 18787  # on the sandbox's own loopback
+
+
+class SandboxFault(Exception):
+    """The sandbox failed, and what ran in it is not to blame."""
+
+
+def _inside_workspace(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name or name.endswith("/"):
+        raise ValueError(f"{name!r} is not the name of a file inside the workspace")
+    if any(len(part.encode()) > 255 for part in path.parts):
+        raise ValueError(f"{name[:40]!r}... is too long for a file name")
+    return str(path)
+
+
+def _runnable(command: str) -> str:
+    if not command.strip() or "\0" in command or len(command.encode()) > 100_000:
+        raise ValueError("a command must not be blank, hold a NUL or be over 100,000 bytes")
+    return command
+
+
+FileName = Annotated[str, AfterValidator(_inside_workspace)]
+Command = Annotated[str, AfterValidator(_runnable)]
+
+
+async def _no_extra_time() -> float:
+    return 0.0
+
+
+@dataclass(frozen=True)
+class Job:
+    command: str  # for bash, in the workspace
+    timeout: float
+    stdin: bytes = b""
+    env: Mapping[str, str] = field(default_factory=dict)
+    workspace: bytes = b""  # to start from, as an earlier job left it
+    files: Mapping[str, bytes] = field(default_factory=dict)  # they replace whatever is in their place
+    support: Mapping[str, bytes] = field(default_factory=dict)  # files for SUPPORT
+    keep_workspace: bool = False
+    leave_out: tuple[str, ...] = ()  # of the kept workspace
+    proxy_port: int | None = None  # on the host's loopback: the only place that the job can reach
+    extra_time: Callable[[], Awaitable[float]] = _no_extra_time  # seconds so far that do not count
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int | None  # None if a limit ended it
+    limit: str  # time, memory, disk, output or, if the job broke its sandbox, sandbox
+    stdout: str  # the end of each
+    stderr: str
+    workspace: bytes  # an archive that only a sandbox ever opens
+
+    @property
+    def output(self) -> str:
+        return self.stdout + self.stderr
+
+    @property
+    def ending(self) -> str:
+        return f"went over the {self.limit} limit" if self.limit else f"exited with status {self.exit_code}"

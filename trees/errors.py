@@ -1,0 +1,9 @@
+"""The two failures that reach a user as a message, and never as a traceback."""
+
+
+class BadInput(Exception):
+    """Something that the user gave is wrong. The message names the place and the cause."""
+
+
+class Failure(Exception):
+    """The work cannot go on, through no fault in the input."""

@@ -1,0 +1,82 @@
+"""Which earlier replies a request echoes: the graph that decides what trains."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trees.messages import Message, ToolCall
+
+_LINE_END_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+$", re.MULTILINE)
+
+
+def digest(*parts: str) -> str:
+    state = hashlib.sha256()
+    for part in parts:
+        state.update(f"{len(part)}:{part}".encode(errors="surrogatepass"))
+    return state.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Where a request stands among the earlier calls of its rollout."""
+
+    digest: str  # of the tools and every message
+    parent: int | None  # the latest reply that it echoes, however the history around it has changed
+    intact: dict[int, int]  # message position -> call, for echoes whose whole history is unchanged
+
+
+class Lineage:
+    """The replies delivered in one rollout, indexed by every way that an echo can be known."""
+
+    def __init__(self) -> None:
+        self._by_history: dict[str, list[tuple[int, Message]]] = {}
+        self._by_tool_call: dict[str, int] = {}
+        self._by_content: dict[str, int] = {}
+
+    def add(self, call: int, request: Trace, reply: Message) -> None:
+        self._by_history.setdefault(request.digest, []).append((call, reply))
+        self._by_tool_call |= {tool_call.id: call for tool_call in reply.tool_calls}
+        self._by_content[_gist(reply)] = call
+
+    def trace(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> Trace:
+        history = digest(json.dumps(tools, sort_keys=True))
+        parent, intact = None, {}
+        for position, message in enumerate(messages):
+            if message.role != "assistant":
+                history = digest(history, message.role, message.content)
+                continue
+            gist = _gist(message)
+            named = next((self._by_tool_call[c.id] for c in message.tool_calls if c.id in self._by_tool_call), None)
+            same = [call for call, reply in self._by_history.get(history, ()) if _is_echo(message, gist, reply)]
+            if same:
+                parent = intact[position] = named if named in same else same[-1]
+                history = digest(history, "echo", str(parent))
+            else:
+                parent = self._by_content.get(gist, parent) if named is None else named
+                history = digest(history, message.role, gist, message.reasoning)
+        return Trace(history, parent, intact)
+
+
+def _is_echo(message: Message, gist: str, reply: Message) -> bool:
+    """Harnesses often leave the reasoning out. Other reasoning in its place is an edit."""
+    return gist == _gist(reply) and _tidy(message.reasoning) in ("", _tidy(reply.reasoning))
+
+
+def _gist(message: Message) -> str:
+    """A reply less what harnesses tidy: outer and trailing space, key order, JSON spacing, nulls."""
+    return digest(_tidy(message.content), *(_call_gist(call) for call in message.tool_calls))
+
+
+def _call_gist(call: ToolCall) -> str:
+    arguments = call.parsed_arguments()
+    if arguments is None:
+        return digest(call.name, call.arguments)
+    given = {key: value for key, value in arguments.items() if value is not None}
+    return digest(call.name, json.dumps(given, sort_keys=True))
+
+
+def _tidy(text: str) -> str:
+    return _LINE_END_SPACE.sub("", text).strip()

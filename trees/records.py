@@ -1,0 +1,107 @@
+"""What is recorded of a rollout. The ledger stores these records, so their fields are its format."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from trees.messages import Message
+from trees.wire import record
+
+Tokens = NDArray[np.int32]
+Floats = NDArray[np.float32]
+Outcome = Literal["completed", "timeout", "crashed", "fault"]
+Split = Literal["train", "eval"]
+
+
+def as_tokens(ids: ArrayLike) -> Tokens:
+    return np.asarray(ids, np.int32)
+
+
+def common_length(a: Tokens, b: Tokens) -> int:
+    """The length of the longest prefix that two sequences share."""
+    length = min(len(a), len(b))
+    differences = np.flatnonzero(a[:length] != b[:length])
+    return int(differences[0]) if len(differences) else length
+
+
+@record
+class Call:
+    """One request and its reply, stored as a difference from an earlier call, its `base`.
+
+    base:   [ prompt ........ | output ]
+    this:   [ shared_tokens ..... ][ new_tokens ][ output_ids ]
+
+    The messages are stored in the same way. `base` is only about storage; `parent` is lineage.
+    """
+
+    base: int | None
+    shared_tokens: int
+    new_tokens: Tokens
+    shared_messages: int
+    new_messages: tuple[Message, ...]
+
+    output_ids: Tokens
+    logprobs: Floats
+    versions: Tokens
+    reply: Message
+
+    parent: int | None
+    request: str  # digests of the whole request, its system prompt and its tool names ("" if none)
+    system: str
+    tools: str
+    dropped: str | None = None
+
+    @property
+    def prompt_length(self) -> int:
+        return self.shared_tokens + len(self.new_tokens)
+
+    @property
+    def length(self) -> int:
+        return self.prompt_length + len(self.output_ids)
+
+
+@record
+class Rollout:
+    id: str
+    task: str
+    harness: str
+    group: str
+    split: Split
+    step: int  # train: the update that it was dispatched for. eval: the version that it scores
+    outcome: Outcome
+    reward: float | None
+    calls: tuple[Call, ...]
+    broke_scorer: bool = False
+    detail: str = ""  # why it crashed or was a fault
+    harness_output: str = ""
+    verifier_output: str = ""
+    seconds: float = 0.0
+
+
+def tokens_of(calls: Sequence[Call], index: int) -> Tokens:
+    """The whole prompt and output of one call."""
+    tokens = np.empty(calls[index].length, np.int32)
+    missing = len(tokens)
+    for call in _bases(calls, index):
+        if missing > call.shared_tokens:
+            own = np.concatenate([call.new_tokens, call.output_ids])
+            tokens[call.shared_tokens : missing] = own[: missing - call.shared_tokens]
+            missing = call.shared_tokens
+    return tokens
+
+
+def messages_of(calls: Sequence[Call], index: int) -> list[Message]:
+    """The whole conversation of one call, its reply included."""
+    messages: list[Message] = []
+    for call in reversed(_bases(calls, index)):
+        messages[call.shared_messages :] = [*call.new_messages, call.reply]
+    return messages
+
+
+def _bases(calls: Sequence[Call], index: int) -> list[Call]:
+    chain = [calls[index]]
+    while (base := chain[-1].base) is not None:
+        chain.append(calls[base])
+    return chain
