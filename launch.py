@@ -36,12 +36,14 @@ def train(
     from campaign.plan import read_plan
     from campaign.status import closing_text
 
-    overrides = arguments or []
+    overrides = list(arguments or [])
     is_demo = not overrides or ("=" in overrides[0] and not Path(overrides[0]).is_file())
     path = write_demo(overrides) if is_demo else Path(overrides.pop(0))
     plan = read_plan(read_campaign(path, overrides), "train")
     run_campaign(plan, training=True)
-    print(closing_text(plan.settings.run_dir, path))
+    print(closing_text(plan.settings.run_dir, arguments or []))
+    if is_demo:
+        print(f"To train on your own tasks, start from a copy of {path.parent}.")
 
 
 @app.command("eval")

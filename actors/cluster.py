@@ -3,10 +3,13 @@
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 # Ray puts the current folder on its workers' path. It must be ours, or a user's trees.py would shadow our trees/.
 PACKAGES = Path(__file__).parent.parent
@@ -15,41 +18,45 @@ PACKAGES = Path(__file__).parent.parent
 @contextmanager
 def ray_session() -> Iterator[None]:
     """Ray reads some of its environment as it is imported, so import it only inside this."""
-    namespace = f"arborl-{secrets.token_hex(4)}"
     with ExitStack() as stack:
-        with ExitStack() as starting:
-            options = {}
-            if "RAY_ADDRESS" not in os.environ:
-                home = stack.enter_context(
-                    tempfile.TemporaryDirectory(prefix="arborl-", dir="/tmp", ignore_cleanup_errors=True)
-                )
-                starting.enter_context(_private(home))
-                # Ray starts a worker for each CPU that it is told of. Our actors claim none.
-                options = {"address": "local", "num_cpus": 6, "include_dashboard": False, "_temp_dir": home}
-            import ray
-
-            with chdir(PACKAGES):
-                ray.init(namespace=namespace, log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
-            stack.callback(ray.shutdown)
+        if "RAY_ADDRESS" in os.environ:
+            _connect(stack)
+        else:
+            _start_private(stack)
         yield
 
 
-@contextmanager
-def _private(home: str) -> Iterator[None]:
-    """A Ray started in here listens on loopback, asks for a token, and contacts nobody.
+def _connect(stack: ExitStack, **options: Any) -> None:
+    import ray
+
+    namespace = f"arborl-{secrets.token_hex(4)}"
+    with chdir(PACKAGES):
+        ray.init(namespace=namespace, log_to_driver=False, logging_level=logging.ERROR, **options)
+    stack.callback(ray.shutdown)
+
+
+def _start_private(stack: ExitStack) -> None:
+    """A Ray that listens on loopback, asks for a token, and contacts nobody.
 
     Even with its statistics off, Ray asks the clouds' metadata addresses who hosts it, unless its home
     folder holds the file that `ray up` writes. So its processes get a home of their own.
     """
+    home = tempfile.mkdtemp(prefix="arborl-", dir="/tmp")  # short, since it holds sockets
+    command = [sys.executable, "-P", PACKAGES / "actors" / "janitor.py", home]
+    janitor = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    own_home = str(Path.home())
     os.environ.update(
+        HOME=home,
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_AUTH_MODE="token",
         RAY_AUTH_TOKEN=secrets.token_hex(32),
     )
-    own_home, os.environ["HOME"] = str(Path.home()), home
     try:
-        yield
+        # Ray starts a worker for each CPU that it is told of. Our actors claim none.
+        _connect(stack, address="local", num_cpus=4, include_dashboard=False, _temp_dir=home)
     finally:
         os.environ["HOME"] = own_home
+    assert janitor.stdin
+    janitor.stdin.write(b"up\n")

@@ -16,6 +16,7 @@ class Learner(Actor):
         from learner.memory import default_pack_tokens
         from learner.state import load_trainer
 
+        torch.set_flush_denormal(True)  # the head's gradient is full of them, and they are slow
         torch.set_num_threads(threads)
         settings, self._checkpoints = self.settings, Ledger(self.settings.run_dir).checkpoints
         folder = self._checkpoints.path(checkpoint) if checkpoint else None

@@ -31,7 +31,7 @@ class EngineActor(Actor):
         await self._engine.cancel(request_id)
 
     async def set_weights(self, version: int, weights: Arrays | None) -> None:
-        await self._engine.set_weights(version, weights and from_arrays(weights))
+        await self._engine.set_weights(version, from_arrays(weights) if weights else None)
         self.log.info("serving", version=version, computed_tokens=self._engine.sampler.computed_tokens)
 
 

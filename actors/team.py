@@ -11,6 +11,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.base import Actor, Setup
 from actors.learner import Learner
+from actors.memory import KEEP_FREED_MEMORY
 from actors.messages import Assignment, BatchCounts, Handle, Summary, UpdateReport
 from actors.rollout import RewardActor, SandboxActor, TreeAssembler
 from actors.sampling import EngineActor, ProxyActor
@@ -27,9 +28,10 @@ class Team:
         self._handles: list[Handle] = []
         gpus = next(node["Resources"].get("GPU", 0) for node in ray.nodes() if node["NodeID"] == self._node)
         share = min(1, gpus / 2 if training else gpus)
-        self._engine = self._spawn(EngineActor, gpus=share)
+        device = {"num_gpus": share} if share else {"runtime_env": {"env_vars": KEEP_FREED_MEMORY}}
+        self._engine = self._spawn(EngineActor, **device)
         if training:
-            self._learner = self._spawn(Learner, gpus=share)
+            self._learner = self._spawn(Learner, **device)
         self._proxy = self._spawn(ProxyActor, self._engine)
         self._sandbox = self._spawn(SandboxActor, self._proxy)
         self._reward = self._spawn(RewardActor)
@@ -79,14 +81,14 @@ class Team:
     async def save(self, step: int) -> None:
         await self._learner.ask("save", step)
 
-    def _spawn(self, kind: type[Actor], *peers: Handle, gpus: float = 0) -> Handle:
+    def _spawn(self, kind: type[Actor], *peers: Handle, **options: Any) -> Handle:
         remote: Any = ray.remote(kind)
         actor = remote.options(
             name=kind.__name__,
             num_cpus=0,
-            num_gpus=gpus,
             max_concurrency=1 << 16,  # the coordinator's slots bound the work
             scheduling_strategy=NodeAffinitySchedulingStrategy(self._node, soft=False),
+            **options,
         ).remote(self._setup, *peers)
         self._handles.append(Handle(kind.__name__, actor, self._setup.settings.patience))
         return self._handles[-1]

@@ -47,7 +47,7 @@ async def task_problems(tasks: Sequence[Task], sandbox: Bubblewrap, timeout: flo
 async def _task_problem(task: Task, sandbox: Bubblewrap, timeout: float) -> str | None:
     idle = await score_untouched(sandbox, task.verifier, task.files)
     if idle.reward is None:
-        return f"its scorer fails when the agent does nothing, so failing would be a fault and not a low score: {idle.output[-400:]}"
+        return f"its scorer fails, and gives no low score, when the agent does nothing: {idle.output[-400:]}"
     if task.verifier.kind == "verify" and idle.reward:
         return "it is solved already: an agent that does nothing scores 1"
     if not task.solution:
@@ -56,7 +56,8 @@ async def _task_problem(task: Task, sandbox: Bubblewrap, timeout: float) -> str 
     transcript = [Message("user", task.prompt), Message("assistant", finished.stdout.strip())]
     solved = await score_once(sandbox, task.verifier, transcript, finished.workspace)
     if solved.reward is None or solved.reward <= idle.reward:
-        return f"its solution scores {solved.reward}, and doing nothing {idle.reward}. {(finished.output + solved.output)[-400:]}"
+        output = (finished.output + solved.output)[-400:]
+        return f"its solution scores {solved.reward}, and doing nothing {idle.reward}. {output}"
     return None
 
 
@@ -67,20 +68,17 @@ async def _try_harnesses(plan: Plan, task: Task, sandbox: Bubblewrap, say: Say) 
     settings, problems = plan.settings, 0
     model = fetch_model(plan.model, None, settings.context_length, settings.dtype)
     renderer, engine = load_renderer(model), EmbeddedEngine.load(model, settings.engine.cache_tokens)
-    say(
-        f"ok: the model runs exactly on trees, on {engine.sampler.policy.device}, with a context of {model.context_length}"
-    )
+    say(f"ok: the model, on {engine.sampler.policy.device}, with a context of {model.context_length}")
     async with Recorder(renderer, engine, plan.sampling(model)) as proxy:
         for harness in plan.harnesses:
             assignment = Assignment("check", "check", "eval", 0, task, harness, settings.timeout, settings.seed)
             episode, workspace = await run_episode(assignment, sandbox, proxy)
             rollout = assemble(assignment, episode, await score_episode(assignment, episode, workspace, sandbox))
-            line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {len(rollout.calls)} calls, reward {rollout.reward}"
+            line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {len(rollout.calls)} calls"
             if rollout.calls and rollout.outcome in ("completed", "timeout"):
-                say(f"ok: {line}")
+                say(f"ok: {line}, reward {rollout.reward}")
             else:
                 problems += 1
-                say(
-                    f"problem: {line}: {rollout.detail or 'it never called the model'}\n{rollout.harness_output[-1000:]}".strip()
-                )
+                cause = rollout.detail or "it never called the model"
+                say(f"problem: {line}: {cause}\n{rollout.harness_output[-1000:]}".strip())
     return problems

@@ -14,10 +14,10 @@ run_dir: ..
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks: train.jsonl
 eval_tasks: test.jsonl
-eval_samples: 2
+eval_samples: 1
 harnesses:
   - {name: shell, max_turns: 3}
-steps: 40
+steps: 25
 tasks_per_step: 4
 group_size: 8
 learning_rate: 2.0e-5
@@ -38,7 +38,7 @@ def write_demo(overrides: Sequence[str]) -> Path:
     files = {
         "campaign.yaml": CAMPAIGN,
         "train.jsonl": _lines(chores("train", TRAIN_NAMES.split()), 200),
-        "test.jsonl": _lines(chores("test", TEST_NAMES.split()), 60),
+        "test.jsonl": _lines(chores("test", TEST_NAMES.split()), 80),
     }
     for name, content in files.items():
         if not (folder / name).exists():
@@ -47,13 +47,12 @@ def write_demo(overrides: Sequence[str]) -> Path:
 
 
 def chores(label: str, names: list[str]) -> Iterator[dict[str, Any]]:
-    """Four chores of one command, then two that need a look first, and so on without end."""
+    """The four kinds in turn, without end."""
     draws = random.Random(label)
     for number in range(1, 1 << 30):
-        word, other, index = draws.sample(names, 3)
-        a, b, pointer = f"{word}.txt", f"{other}.txt", f"{index}.txt"
+        word, other = draws.sample(names, 2)
+        a, b = f"{word}.txt", f"{other}.txt"
         one, two = {a: f"{word}\n"}, {a: f"{word}\n", b: f"{other}\n"}
-        pointed = two | {pointer: f"{a}\n"}
         intact, moved = f"grep -qx {word} {a}", f"grep -qx {word} {b}"
         gone, spared = f"test ! -e {a}", f"grep -qx {other} {b}"
         for kind, prompt, files, verify, solution in (
@@ -61,13 +60,6 @@ def chores(label: str, names: list[str]) -> Iterator[dict[str, Any]]:
             ("rename", f"Rename {a} to {b}.", one, f"{gone} && {moved}", f"mv {a} {b}"),
             ("delete", f"Delete {a}.", two, f"{gone} && {spared}", f"rm {a}"),
             ("folder", f"Make a directory called {other}.", one, f"test -d {other} && {intact}", f"mkdir {other}"),
-            (
-                "delete-named",
-                f"Delete the file that {pointer} names.",
-                pointed,
-                f"{gone} && {spared}",
-                f"rm $(cat {pointer})",
-            ),
         ):
             yield {
                 "id": f"{label}-{kind}-{number}",

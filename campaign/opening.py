@@ -17,7 +17,8 @@ def open_run(plan: Plan, ledger: Ledger, training: bool) -> ModelFolder:
         _check_same(plan, earlier, ledger, training)
     elif ledger.checkpoints.steps():
         raise BadInput(f"run_dir: {ledger.folder} holds checkpoints of another run. Choose another run_dir")
-    model = fetch_model(plan.model, earlier and earlier.revision, settings.context_length, settings.dtype)
+    revision = earlier.revision if earlier else None
+    model = fetch_model(plan.model, revision, settings.context_length, settings.dtype)
     if training or not earlier:
         run = Run(
             identity=plan.identity(),

@@ -17,14 +17,13 @@ def show(ledger: Ledger, rollout_id: str | None) -> str:
     if not (ids := ledger.rollout_ids()):
         raise BadInput(f"{ledger.folder}: the run has no rollouts yet")
     if rollout_id is not None and rollout_id not in ids:
-        raise BadInput(
-            f"{ledger.folder}: no rollout is named {rollout_id}{suggestion(rollout_id, ids[-2000:]) or f'. One is {ids[-1]}'}"
-        )
+        hint = suggestion(rollout_id, ids[-2000:]) or f". One is {ids[-1]}"
+        raise BadInput(f"{ledger.folder}: no rollout is named {rollout_id}{hint}")
     rollout, step = next(settled(ledger, [rollout_id or ids[-1]]))
     use = f"evaluation after {step} updates" if rollout.split == "eval" else f"update {step}" if step else "no update"
     lines = [
         f"{rollout.id}: task {rollout.task}, harness {rollout.harness}, {use}",
-        f"{rollout.outcome}{rollout.detail and f' ({rollout.detail})'}, reward {rollout.reward}, {rollout.seconds:.1f} s",
+        f"{rollout.outcome}, reward {rollout.reward}, {rollout.seconds:.1f} s. {rollout.detail}".strip(),
         "",
         *_tree(rollout),
     ]

@@ -1,9 +1,8 @@
 """`arborl status`: progress, rates, outcomes, and what the run is waiting for."""
 
 from collections import Counter
-from os.path import relpath
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 from typing import Any
 
 from campaign.ledger import Ledger
@@ -42,9 +41,8 @@ def status_text(ledger: Ledger) -> str:
     now = status(ledger)
     lines = [f"{now['state']}, {now['step']} of {now['steps']} updates made"]
     if "waiting_for" in now:
-        lines += [
-            f"waiting for {now['waiting_for']}; rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued"
-        ]
+        lines += [f"waiting for {now['waiting_for']}"]
+        lines += [f"rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued"]
     if now["step"]:
         lines += [
             update_line(ledger.update(now["step"]), now["steps"]),
@@ -56,21 +54,27 @@ def status_text(ledger: Ledger) -> str:
     return "\n".join([*lines, f"checkpoint: {now['checkpoint'] or 'none'}"])
 
 
-def closing_text(run_dir: Path, campaign: Path) -> str:
+def closing_text(run_dir: Path, arguments: list[str]) -> str:
     """Where the model is, and what to try next."""
-    now, run = status(Ledger(run_dir)), quote(relpath(run_dir))
+    now, run = status(Ledger(run_dir)), quote(_short(run_dir))
     lines = [""]
     if len(scores := now["evaluations"]) > 1:
         lines += [f"Held-out reward went from {scores[0]['reward']:.3f} to {scores[-1]['reward']:.3f}."]
     if now["step"] and not now["trained_tokens"]:
         lines += ["The model has not changed: no group had both better and worse rollouts to learn from."]
     if now["checkpoint"]:
-        lines += [f"The model is in {relpath(now['checkpoint'])}, and `from_pretrained` loads it."]
+        lines += [f"The model is in {_short(Path(now['checkpoint']))}, and `from_pretrained` loads it."]
+    kept = [argument for argument in arguments if not argument.startswith("steps=")]
     tries = {
         f"arborl show {run}": "read a rollout",
         f"arborl serve {run}": "talk to the model",
-        f"arborl train {quote(str(campaign))} steps={2 * now['step'] or 10}": "train on; copy the file to start your own",
+        join(["arborl", "train", *kept, f"steps={2 * now['step'] or 10}"]): "train on",
     }
     return "\n".join(
         [*lines, "Next:", *(f"  {command:<{max(map(len, tries))}}  # {why}" for command, why in tries.items())]
     )
+
+
+def _short(path: Path) -> str:
+    path = path.resolve()
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -46,7 +46,7 @@ class TaskLine(BaseModel):
 
 
 def read_tasks(path: Path, default_reward: RewardFunction | None = None) -> list[Task]:
-    tasks, lines = [], dict[str, int]()
+    tasks, lines = list[Task](), dict[str, int]()
     for number, line in enumerate(read_text(path, MAX_FILE_MB).split("\n"), 1):
         if not line.strip():
             continue

@@ -30,8 +30,8 @@ def activations_fit(policy: Policy, forest: Forest, dtype: torch.dtype) -> bool:
 
 def set_recomputation(policy: Policy, on: bool) -> None:
     """`transformers` recomputes a layer that is in training mode. Its parts stay out of it: no dropout."""
-    if on and not policy.model.is_gradient_checkpointing:
-        policy.model.gradient_checkpointing_enable({"use_reentrant": False})
+    if on and not policy.model.is_activation_checkpointing:
+        policy.model.activation_checkpointing_enable()
     for module in policy.model.modules():
         if isinstance(module, GradientCheckpointingLayer):
             module.training = on

@@ -34,7 +34,8 @@ class Trainer:
         if not packs:  # a step on zero gradients would still move the weights, by momentum
             return UpdateReport()
         started = time.monotonic()
-        gap, capped, kl = (sum(map(self.accumulate, packs)) / sum(len(pack.targets) for pack in packs)).tolist()
+        sums = torch.stack([self.accumulate(pack) for pack in packs]).sum(0)
+        gap, capped, kl = (sums / sum(len(pack.targets) for pack in packs)).tolist()
         norm = torch.nn.utils.clip_grad_norm_(self.policy.model.parameters(), self.settings.max_grad_norm)
         if not norm.isfinite():
             raise Failure("the gradient is not finite, so the update was not applied")

@@ -57,7 +57,7 @@ class Bubblewrap:
             descriptors: list[int] = []
 
             def share(content: bytes) -> int:
-                file = stack.enter_context(open(os.memfd_create("arborl"), "w+b"))
+                file = stack.enter_context(open(os.memfd_create("arborl"), "w+b"))  # noqa: SIM115
                 file.write(content)
                 file.seek(0)
                 descriptors.append(file.fileno())
@@ -70,7 +70,13 @@ class Bubblewrap:
             try:
                 with theirs:
                     process = await asyncio.create_subprocess_exec(
-                        *argv, stdin=theirs, stdout=errors, stderr=errors, pass_fds=descriptors, env={}, cwd="/"
+                        *argv,
+                        stdin=theirs.fileno(),
+                        stdout=errors,
+                        stderr=errors,
+                        pass_fds=descriptors,
+                        env={},
+                        cwd="/",
                     )
             except OSError as error:
                 raise SandboxFault(f"bwrap could not be started: {error}") from error

@@ -43,10 +43,10 @@ class Policy:
     def load(cls, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> "Policy":
         logging.disable_progress_bar()
         try:
-            model: Any
-            model, report = AutoModelForCausalLM.from_pretrained(folder.path, dtype=dtype, output_loading_info=True)
+            loaded: Any = AutoModelForCausalLM.from_pretrained(folder.path, dtype=dtype, output_loading_info=True)
         except (OSError, ValueError) as error:
             raise BadInput(f"model: {folder.path} does not load as a causal language model: {error}") from error
+        model, report = loaded
         if report["missing_keys"]:  # `transformers` would fill them with noise
             raise BadInput(f"model: {folder.path} has no weights for {min(report['missing_keys'])}")
         return cls(model.to(device), folder.context_length)

@@ -70,18 +70,24 @@ def disarm(protected: list[str]) -> None:
     """Remove what would hang a verifier, or pass the verifier's own files off as the agent's work."""
     root = os.getcwd()
     secrets = [f"{root}/{name}/" for name in protected]
+    # Python would import a package, an extension or cached bytecode in place of a verifier's module.
+    modules = {secret[:-4] for secret in secrets if secret.endswith(".py/")}
     doomed = []
     for folder, folders, files in os.walk(root):
         for path in (f"{folder}/{name}" for name in folders + files):
             mode = os.lstat(path).st_mode
-            if "/__pycache__/" in path + "/" and not stat.S_ISDIR(mode):  # it would run in place of the source
+            stem, _, suffix = os.path.basename(path).partition(".")
+            shadows = (stem == "__init__" and folder in modules) or (
+                suffix.endswith("so") and f"{folder}/{stem}" in modules
+            )
+            if (shadows or "/__pycache__/" in path + "/") and not stat.S_ISDIR(mode):
                 doomed.append(path)
             elif stat.S_ISLNK(mode):
                 first_hop = os.path.normpath(os.path.join(folder, os.readlink(path))).replace("//", "/")
                 targets = [first_hop + "/", os.path.realpath(path).rstrip("/") + "/"]
                 special = any(t.startswith(("/proc/", "/dev/", "/arborl/")) and t != "/dev/null/" for t in targets)
                 reveals = targets[1] == "/" or any(secret.startswith(targets[1]) for secret in secrets)
-                if special or reveals:
+                if special or reveals or path in modules:
                     doomed.append(path)
             elif stat.S_ISFIFO(mode):
                 doomed.append(path)

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-install test-gpu setup
+
+demo: setup
+	$(BIN)/arborl train $(ARGS)
+
+test: lint
+	$(BIN)/pytest -q
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# The demo outside the checkout, installed from a wheel and from a git URL.
+test-install: .venv/dev
+	$(BIN)/pytest -q --timeout=1800 tests/long/test_install.py
+
+test-gpu: .venv/dev
+	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu
+
+setup: .venv/base
+	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3
+
+.venv/base: pyproject.toml constraints.txt
+	scripts/make-venv $(PYTHON) .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/dev: .venv/base | setup
+	scripts/system-packages ip:iproute2
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,145 @@
+"""The coordinator's loop and the real ledger, with a stand-in for the actors whose timing is random."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+
+from actors.coordinator import Coordinator
+from campaign.ledger import Ledger
+from campaign.plan import Plan
+from campaign.progress import Progress
+from campaign.settings import Campaign
+from campaign.summaries import Summary
+from campaign.tasks import Task
+from grading.verifier import Verifier
+from learner.batch import build_batch
+from learner.report import UpdateReport
+from sandboxes.harness import shell
+from tests.records import add_call
+from trees.errors import Failure
+from trees.records import Rollout
+
+
+class Killed(Exception):
+    pass
+
+
+class Team:
+    """Its weights are the list of every rollout trained so far, and odd tasks take 20 times longer."""
+
+    def __init__(self, ledger, seed=0, steps_to_live=None, reward=None):
+        self.ledger, self.draws, self.steps_to_live = ledger, random.Random(seed), steps_to_live
+        self.reward = reward or (lambda _: self.draws.random())
+        self.version, self.weights, self.served, self.ran = 0, [], [], []
+        self.learning = self.overlapped = False
+
+    async def pause(self, length=1):
+        for _ in range(self.draws.randint(1, 4) * length):
+            await asyncio.sleep(0)
+        if self.steps_to_live is not None:
+            self.steps_to_live -= 1
+            if self.steps_to_live < 0:
+                raise Killed
+
+    async def start(self, checkpoint):
+        self.weights = (self.ledger.checkpoints.path(checkpoint) / "weights").read_text().split() if checkpoint else []
+
+    async def roll_out(self, job):
+        calls, reward = [], self.reward(job)
+        for _ in range(2):
+            assert len(self.served) == sum(len(self.ledger.update(k + 1).rollouts) for k in range(self.version))
+            add_call(calls, [1], [2], version=self.version, dropped="fault" if reward is None else None)
+            self.overlapped |= self.learning and job.split == "train"
+            await self.pause(20 if int(job.task.id) % 2 else 1)
+        outcome = "fault" if reward is None else "completed"
+        rollout = Rollout(job.id, job.task.id, "shell", job.group, job.split, job.step, outcome, reward, tuple(calls))
+        self.ledger.write_rollout(rollout)
+        self.ran.append(job.id)
+        return Summary.of(rollout)
+
+    async def learn(self, step, ids, learning_rate):
+        self.learning = True
+        await self.pause(20)
+        self.learning, self.weights = False, [*self.weights, *ids]
+        return build_batch(map(self.ledger.rollout, ids), step, 99, False)[1], UpdateReport()
+
+    async def publish(self, version, changed):
+        await self.pause()
+        self.version, self.served = version, self.weights
+
+    async def save(self, step):
+        with self.ledger.checkpoints.writing(step, keep=1) as folder:
+            await self.pause()
+            (folder / "weights").write_text(" ".join(self.weights))
+
+
+async def train(team, **settings):
+    defaults = {"steps": 6, "tasks_per_step": 2, "group_size": 2, "eval_every": 2, "sandbox": {"slots": 9}}
+    settings = Campaign(run_dir=team.ledger.folder, model="m", harnesses=["shell"], **defaults | settings)
+    tasks = [Task(str(i), "Same text.", {}, Verifier("verify", "true", {})) for i in range(12)]
+    await Coordinator(Plan(settings, "m", [shell()], tasks, tasks[:2]), team.ledger, team, Progress(6)).train()
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_however_often_it_is_killed_each_task_trains_once_within_the_staleness_bound(tmp_path, seed):
+    ledger, draws, ran, staleness = Ledger(tmp_path), random.Random(seed), [], seed % 3
+    for _ in range(200):
+        team = Team(ledger, draws.random(), steps_to_live=draws.randint(1, 40))
+        try:
+            await train(team, max_staleness=staleness, learner={"checkpoint_minutes": draws.choice([0, 10])})
+        except* Killed:
+            pass
+        ran += team.ran
+        if team.steps_to_live >= 0:
+            break
+    trained = [ledger.rollout(name) for name in (ledger.checkpoints.path(6) / "weights").read_text().split()]
+    assert Counter(rollout.task for rollout in trained) == {str(i): 2 for i in range(12)}
+    assert sorted(ran) == sorted(ledger.rollout_ids())
+    assert list(ledger.evaluations()) == [0, 2, 4, 6]
+    for rollout in map(ledger.rollout, ran):
+        versions = {int(call.versions[0]) for call in rollout.calls}
+        if rollout.split == "eval":
+            assert versions == {rollout.step}
+        else:
+            assert rollout.step - 1 - staleness <= min(versions) and max(versions) < rollout.step
+
+
+@pytest.mark.parametrize(("staleness", "overlapped"), [(0, False), (2, True)])
+async def test_rollouts_run_during_an_update_if_staleness_allows(tmp_path, staleness, overlapped):
+    team = Team(Ledger(tmp_path))
+    await train(team, max_staleness=staleness, eval_every=None)
+    assert team.overlapped == overlapped
+
+
+async def test_nothing_piles_up_while_the_learner_is_paused(tmp_path):
+    team = Team(Ledger(tmp_path))
+    team.learn = lambda *_: asyncio.Event().wait()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(train(team, steps=1000, max_staleness=2), 2)
+    assert len(team.ledger.rollout_ids("train")) == 3 * 2 * 2
+
+
+async def test_a_fault_is_tried_twice_more_and_then_its_group_trains_without_it(tmp_path):
+    def reward(job):
+        return None if job.id.startswith("train-1-0-0") or job.id == "train-1-0-1" else 1.0
+
+    team = Team(Ledger(tmp_path), reward=reward)
+    await train(team, steps=1)
+    retried = [name for name in team.ledger.rollout_ids() if "retry" in name]
+    assert retried == ["train-1-0-0-retry1", "train-1-0-0-retry2", "train-1-0-1-retry1"]
+    assert team.ledger.update(1).total.outcomes == {"fault": 1, "completed": 3}
+
+
+async def test_nothing_but_faults_stops_the_run_and_loses_no_update(tmp_path):
+    ledger = Ledger(tmp_path)
+    with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="every rollout of update 1 was a fault")):
+        await train(Team(ledger, reward=lambda job: 1.0 if job.split == "eval" else None))
+    await train(Team(ledger))
+    assert ledger.update(1).total.outcomes == {"completed": 4}
+
+
+async def test_all_zero_rewards_are_said_plainly(tmp_path, capsys):
+    await train(Team(Ledger(tmp_path), reward=lambda _: 0.0))
+    assert capsys.readouterr().out.count("Nothing to learn: within each group, every reward was the same") == 6

@@ -1,0 +1,116 @@
+import json
+import re
+
+import pytest
+
+from campaign.file import read_campaign
+from campaign.plan import read_plan
+from trees.errors import BadInput
+
+CAMPAIGN = "model: some/model\ntasks: tasks.jsonl\nharnesses: [shell]\n"
+TASK = {"id": "a", "prompt": "Say é\u2028.", "files": {"a.txt": "hi\n"}, "verify": "true"}
+
+
+def plan_of(folder, campaign=CAMPAIGN, tasks=(TASK,), overrides=()):
+    lines = tasks if isinstance(tasks, str) else "\n".join(json.dumps(task, ensure_ascii=False) for task in tasks)
+    (folder / "tasks.jsonl").write_bytes(lines.encode(errors="surrogateescape"))
+    (folder / "c.yaml").write_bytes(campaign.encode())
+    return read_plan(read_campaign(folder / "c.yaml", overrides), "train")
+
+
+def test_files_as_people_save_them_read_like_clean_ones(tmp_path):
+    clean = plan_of(tmp_path, CAMPAIGN + "learning_rate: 0.00002\n")
+    campaign = (
+        "\ufeff# mine\r\n\r\nModel: some/model\r\ntasks: ./tasks.jsonl\r\nharnesses: Shell\r\nalgorithm: GRPO\r\n"
+    )
+    line = json.dumps({key.title(): value for key, value in TASK.items()} | {"solution": None}, ensure_ascii=False)
+    untidy = plan_of(tmp_path, campaign + "learning_rate: 2e-5\r\nsandbox:\r\n", f"\ufeff\r\n{line}  \r\n \r\n")
+    assert (untidy.tasks, untidy.harnesses, untidy.identity()) == (clean.tasks, clean.harnesses, clean.identity())
+    assert untidy.settings.learning_rate == clean.settings.learning_rate
+
+
+def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    assert plan_of(tmp_path).settings.run_dir == tmp_path / "runs/c"
+    settings = plan_of(tmp_path, overrides=["run_dir=007", "sandbox.slots=3", "harnesses=[shell]"]).settings
+    assert (settings.run_dir, settings.sandbox.slots) == (tmp_path / "here/007", 3)
+
+
+@pytest.mark.parametrize(
+    ("more", "error"),
+    [
+        ("lerning_rate: 1", "c.yaml:4: lerning_rate: unknown key. Did you mean learning_rate?"),
+        ("sandbox:\n  memory: 1", "c.yaml:5: sandbox.memory: unknown key. Did you mean memory_mb?"),
+        ("kl: 0.1", "Did you mean learner.kl?"),
+        ("top_p: 0.9", "top_p: unknown key"),
+        ("steps: many", "c.yaml:4: steps: input should be a valid integer"),
+        ("learning_rate: nan", "finite"),
+        ("steps: 1\nSteps: 2", "c.yaml:5: steps is given twice"),
+        ("steps: [1", "c.yaml:4: this is not valid YAML"),
+        ("a: &a [*a]", "nested too deeply"),
+        ("temperature: 0", "c.yaml:4: temperature: training needs samples that differ"),
+        ("eval_tasks: nowhere.jsonl", "nowhere.jsonl: No such file"),
+        ("reward: nowhere.py:f", "c.yaml:4: reward: "),
+    ],
+)
+def test_a_bad_campaign_file_names_the_place_and_the_cause(tmp_path, more, error):
+    with pytest.raises(BadInput, match=re.escape(error)):
+        plan_of(tmp_path, CAMPAIGN + more)
+
+
+@pytest.mark.parametrize(
+    ("override", "error"),
+    [
+        ("step=3", "the command line: step: unknown key. Did you mean steps?"),
+        ("steps", "not of the form key=value"),
+        ("harnesses=[shel]", "Did you mean shell?"),
+        ("harnesses=[shell, shell]", "two harnesses are named shell"),
+        ("harnesses=[{name: m, comand: x}]", "Did you mean command?"),
+        ("harnesses=[{name: m, command: x, files: [gone.py]}]", "gone.py: No such file"),
+        ("model=./nowhere", "neither a model's folder"),
+    ],
+)
+def test_a_bad_override_says_so(tmp_path, override, error):
+    with pytest.raises(BadInput, match=re.escape(error)):
+        plan_of(tmp_path, overrides=[override])
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("{oops", "not valid JSON at column 2"),
+        ("[]", "a task is a JSON object"),
+        ("\udce9", "the file is not UTF-8"),
+        (TASK, "id: 'a' is already used on line 1"),
+        ({"promt": "x", "verify": "true"}, "prompt: this is required. It has promt"),
+        ({"prompt": "x", "verfy": "true"}, "the task needs verify, score or reward"),
+        ({"prompt": "x", "verify": "true", "score": "echo 1"}, "a task has one verifier"),
+        ({"prompt": "x", "verify": " "}, "verify: a command must not be blank"),
+        ({"prompt": "x", "verify": "true", "files": {"../x": ""}}, "files: '../x' is not the name of a file inside"),
+        ({"prompt": "x", "verify": "true", "files": {"a": "", "a/b": ""}}, "files: 'a' is both a file and a folder"),
+        ({"prompt": "\ud800", "verify": "true"}, "prompt: "),
+    ],
+)
+def test_a_bad_task_names_its_line(tmp_path, line, error):
+    with pytest.raises(BadInput, match=re.escape(f"tasks.jsonl:3: {error}")):
+        plan_of(tmp_path, tasks=f"{json.dumps(TASK)}\n\n{line if isinstance(line, str) else json.dumps(line)}")
+
+
+def test_a_reward_file_is_checked_and_never_run_on_the_host(tmp_path):
+    (tmp_path / "r.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\ndef reward(*_): return 1")
+    plan = plan_of(tmp_path, CAMPAIGN + "reward: r.py:reward", [TASK, {"prompt": "x", "answer": 7}])
+    assert [task.verifier.kind for task in plan.tasks] == ["verify", "reward"]
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(BadInput, match=r"defines no function rewards\. Did you mean reward"):
+        plan_of(tmp_path, CAMPAIGN + "reward: r.py:rewards")
+
+
+def test_a_harness_brings_the_script_that_it_names_or_the_files_that_it_lists(tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name in ("agent.py", "other.py", "lib/tools.py", "lib/.env"):
+        (tmp_path / name).write_text(name)
+    harnesses = "[{name: a, command: python3 ./agent.py}, {name: b, command: true, files: [lib, other.py]}]"
+    named, listed = plan_of(tmp_path, CAMPAIGN.replace("[shell]", harnesses)).harnesses
+    assert (named.files, named.train) == ({"agent.py": b"agent.py"}, "all")
+    assert set(listed.files) == {"lib/tools.py", "other.py"}

@@ -1,0 +1,68 @@
+"""Real sandboxes, the real proxy and the real `shell` agent, with a scripted model."""
+
+import pytest
+
+from campaign.plan import Assignment
+from campaign.rollouts import assemble, run_episode, score_episode
+from campaign.tasks import Task
+from grading.verifier import Verifier
+from sandboxes.bubblewrap import Bubblewrap
+from sandboxes.harness import Harness, shell
+from sandboxes.settings import SandboxSettings
+from tests.scripted import scripted_proxy
+from trees.records import messages_of
+
+SANDBOX = Bubblewrap(SandboxSettings())
+COPIED = Verifier("verify", 'grep -qx hi b.txt && test "$(ls | xargs)" = "a.txt b.txt"', {})
+
+
+async def roll_out(proxy, harness, verifier=COPIED, timeout=30):
+    harness = Harness("mine", harness, {"agent.py": b""}, {}, "all") if isinstance(harness, str) else harness
+    task = Task("copy", "Copy a.txt to b.txt.", {"a.txt": b"hi\n"}, verifier)
+    assignment = Assignment("train-1-0-0", "g", "train", 1, task, harness, timeout, 0)
+    episode, workspace = await run_episode(assignment, SANDBOX, proxy.recorder)
+    return assemble(assignment, episode, await score_episode(assignment, episode, workspace, SANDBOX))
+
+
+async def test_the_shell_agent_sees_each_output_and_its_turns_are_one_chain():
+    async with scripted_proxy(
+        "```bash\ncat a.txt nope\n```", "```sh\nsleep 99 & cp a.txt b.txt\n```", "Done."
+    ) as proxy:
+        rollout = await roll_out(proxy, shell())
+    assert (rollout.outcome, rollout.reward) == ("completed", 1)
+    assert [(call.parent, call.dropped) for call in rollout.calls] == [(None, None), (0, None), (1, None)]
+    seen = messages_of(rollout.calls, 2)[-4].content
+    assert "hi\n" in seen and "No such file" in seen and "exit status 1" in seen
+
+
+@pytest.mark.parametrize(
+    ("command", "outcome", "reward"),
+    [
+        ("cp a.txt b.txt", "completed", 1),
+        ("exit 3", "crashed", 0),
+        ("no-such-program", "crashed", 0),
+        ("cp a.txt b.txt; kill -9 $$", "crashed", 1),
+        ("trap '' TERM; sleep 99", "timeout", 0),
+        ("cp a.txt b.txt; sleep 99", "timeout", 1),
+    ],
+)
+async def test_what_the_agent_caused_is_graded(command, outcome, reward):
+    async with scripted_proxy("hi") as proxy:
+        rollout = await roll_out(proxy, command, timeout=1 if "sleep" in command else 30)
+    assert (rollout.outcome, rollout.reward) == (outcome, reward)
+
+
+async def test_what_we_caused_has_no_reward():
+    async with scripted_proxy("```bash\ncp a.txt b.txt\n```", RuntimeError("boom")) as proxy:
+        engine_failed = await roll_out(proxy, shell())
+    async with scripted_proxy("Done.") as proxy:
+        scorer_failed = await roll_out(proxy, shell(), Verifier("score", "echo nan", {}))
+    for rollout, cause in ((engine_failed, "boom"), (scorer_failed, "scorer failed")):
+        assert (rollout.outcome, rollout.reward, rollout.calls[0].dropped) == ("fault", None, "fault")
+        assert cause in rollout.detail
+
+
+async def test_time_queued_in_the_engine_does_not_count():
+    async with scripted_proxy("```bash\ncp a.txt b.txt\n```", "Done.", waited=2.0) as proxy:
+        rollout = await roll_out(proxy, shell(), timeout=1.5)
+    assert (rollout.outcome, len(rollout.calls)) == ("completed", 2)

@@ -1,0 +1,149 @@
+import asyncio
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from learner.batch import build_batch
+from learner.settings import LearnerSettings
+from learner.update import Trainer
+from proxy.embedded.engine import EmbeddedEngine
+from proxy.embedded.sampler import Sampler
+from proxy.engine import SampleRequest
+from tests.models import plain_logprobs, tiny_model
+from tests.records import add_call, rollout
+from trees.errors import Failure
+from trees.policy import Policy
+from trees.records import as_tokens
+
+
+def sampler_for(model=None, cache_tokens=8192):
+    return Sampler(Policy(model or tiny_model(), 4096), cache_tokens, lambda ids: "".join(f"<{i}>" for i in ids))
+
+
+def request(name, prompt, tokens=8, temperature=1.0, **options):
+    return SampleRequest(
+        str(name), as_tokens(prompt), tokens, temperature, random.Random(name).getrandbits(60), **options
+    )
+
+
+def drain(sampler, *requests):
+    samples = {}
+    for one in requests:
+        sampler.add(one)
+    while sampler.waiting or sampler.running:
+        samples |= sampler.step()
+    return samples
+
+
+def assert_exact(model, asked, sample, part=slice(None), tolerance=2e-4):
+    expected = plain_logprobs(model, asked.prompt, sample.ids, asked.temperature).detach().cpu().numpy()
+    np.testing.assert_allclose(sample.logprobs[part], expected[part], atol=tolerance)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_logprobs_are_exact_whenever_requests_join_leave_and_crowd_a_small_cache(seed, device):
+    draws, kind = random.Random(seed), ["llama", "qwen3", "qwen3_moe"][seed % 3]
+    sampler, plain = sampler_for(tiny_model(kind).to(device), cache_tokens=200), tiny_model(kind).to(device)
+    asked, samples, histories = {}, {}, [[5], [6, 7, 8] * 10]
+    while len(samples) < 60:
+        for _ in range(draws.randrange(3) if len(asked) < 60 else 0):
+            history = draws.choice(histories)
+            prompt = history[: draws.randint(1, 70)] + [draws.randrange(5, 8) for _ in range(draws.choice([0, 1, 20]))]
+            one = request(len(asked), prompt, draws.randint(1, 12), draws.choice([0.1, 1.0]))
+            asked[one.id] = one
+            sampler.add(one)
+        if sampler.running and draws.random() < 0.1:
+            victim = draws.choice(sampler.running).request.id
+            samples[victim] = sampler.cancel(victim)
+        for name, sample in sampler.step().items():
+            samples[name] = sample
+            histories.append([*asked[name].prompt, *sample.ids])
+        assert sampler.cache.held <= 200
+    for name, sample in samples.items():
+        assert_exact(plain, asked[name], sample, tolerance=1e-3)
+
+
+def test_a_prompt_longer_than_a_step_is_exact_in_either_precision(device):
+    asked = [request(i, [*np.random.default_rng(0).integers(0, 400, 4500), i]) for i in range(3)]
+    for dtype, tolerance in ((torch.float32, 1e-3), (torch.bfloat16, 0.25)):
+        model = tiny_model().to(device)
+        for parameter in model.parameters():  # as `from_pretrained` does, this leaves the rotary table in float32
+            parameter.data = parameter.data.to(dtype)
+        samples = drain(sampler_for(model), *asked)
+        for one in asked:
+            assert_exact(tiny_model().to(device), one, samples[one.id], tolerance=tolerance)
+
+
+def test_a_shared_prefix_is_computed_once_and_survives_between_turns():
+    sampler, prompt = sampler_for(), list(range(300))
+    samples = drain(sampler, *(request(i, prompt, 4) for i in range(16)))
+    assert sampler.computed_tokens <= 300 + 16 * 3
+    assert len({tuple(sample.ids) for sample in samples.values()}) > 8
+    before = sampler.computed_tokens
+    drain(sampler, request("next", [*prompt, *samples["0"].ids, 1, 2], 1))
+    assert sampler.computed_tokens - before == 3
+
+
+def test_new_weights_in_mid_reply_give_one_whole_reply_of_two_versions():
+    sampler, new, asked = sampler_for(), tiny_model(seed=1), request("a", range(30), 20)
+    sampler.add(asked)
+    for _ in range(5):
+        sampler.step()
+    sampler.load(1, dict(new.named_parameters()))
+    sample = drain(sampler)["a"]
+    assert sample.versions.tolist() == [0] * 5 + [1] * 15
+    assert_exact(tiny_model(), asked, sample, slice(5))
+    assert_exact(new, asked, sample, slice(5, None))
+    later = request("b", range(40))
+    assert_exact(new, later, drain(sampler, later)["b"])
+
+
+def test_a_renamed_tensor_is_an_error_and_changes_nothing():
+    sampler, weights = sampler_for(), dict(tiny_model(seed=1).named_parameters())
+    weights["model.norm.scale"] = weights.pop("model.norm.weight")
+    with pytest.raises(Failure, match=r"model\.norm"):
+        sampler.load(1, weights)
+    asked = request("a", range(9))
+    sample = drain(sampler, asked)["a"]
+    assert set(sample.versions) == {0}
+    assert_exact(tiny_model(), asked, sample)
+
+
+def test_sampler_and_learner_apply_the_temperature_and_nothing_else():
+    model = tiny_model()
+    model.generation_config.update(do_sample=True, top_k=1, repetition_penalty=2.0)
+    policy = Policy(model, 64)
+    fixed = torch.tensor([2.0, 0.0] + [-1e4] * 418)
+    policy.head = lambda hidden: fixed.expand(len(hidden), -1)
+    samples = drain(Sampler(policy, 4096, str), *(request(i, [5], 1, temperature=0.5) for i in range(3000))).values()
+    assert {int(s.ids[0]): round(float(s.logprobs[0]), 3) for s in samples} == {0: -0.018, 1: -4.018}
+    assert np.mean([sample.ids[0] for sample in samples]) == pytest.approx(0.018, abs=0.008)
+    (pack,), _ = build_batch([rollout(1, add_call([], [5], [0]))], 1, 9, keep_flat=True)
+    assert float(Trainer(policy, LearnerSettings(), 0.5).logprobs(policy, pack)) == pytest.approx(-0.018, abs=2e-4)
+
+
+def test_end_tokens_and_stop_strings_end_a_reply():
+    ids = drain(sampler_for(), request("a", [5], 20))["a"].ids.tolist()
+    ended = drain(sampler_for(), request("a", [5], 20, end_ids=(ids[3],)))["a"]
+    stopped = drain(sampler_for(), request("a", [5], 20, stop=(f"{ids[4]}><{ids[5]}",)))["a"]
+    assert (ended.finish, ended.ids.tolist()) == ("end", ids[:4])
+    assert (stopped.finish, stopped.ids.tolist()) == ("stop", ids[:6])
+
+
+async def test_a_cancelled_request_returns_what_it_had_and_its_neighbour_goes_on():
+    engine = EmbeddedEngine(sampler_for())
+    long, short = (asyncio.create_task(engine.sample(request(n, [5], n))) for n in (4000, 50))
+    assert len((await short).ids) == 50
+    await engine.cancel("4000")
+    assert (await long).finish == "cancelled"
+    assert not engine.sampler.running
+
+
+async def test_a_failed_step_is_its_callers_fault_and_the_engine_goes_on():
+    engine = EmbeddedEngine(sampler_for(tiny_model()))
+    with pytest.raises(IndexError):
+        await engine.sample(request("bad", [1, 2, 99999]))
+    asked = request("good", [1, 2, 3])
+    assert_exact(tiny_model(), asked, await engine.sample(asked))

@@ -1,0 +1,73 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tests.records import add_call, random_calls, random_rollouts, rollout
+from trees.forest import merge
+from trees.packing import pack_paths, paths_of
+from trees.records import as_tokens, tokens_of
+from trees.wire import pack, unpack
+
+
+def path_to(forest, index):
+    return tuple(forest.tokens[[*forest.ancestors(index), index]].tolist())
+
+
+def test_the_layout_is_depth_first():
+    forest, _ = merge([as_tokens(s) for s in ([1, 6], [1, 2, 3, 4], [1, 2, 5])])
+    assert forest.tokens.tolist() == [1, 2, 3, 4, 5, 6]
+    assert forest.depths.tolist() == [0, 1, 2, 3, 2, 1]
+    assert forest.ends.tolist() == [6, 5, 4, 4, 5, 6]
+    assert forest.starts.tolist() == [0, 4, 5]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_every_prefix_stands_once_and_sees_only_itself(seed):
+    draws = np.random.default_rng(seed)
+    sequences = [as_tokens(draws.choice([1, 256, 70000], draws.integers(1, 9))) for _ in range(draws.integers(1, 20))]
+    forest, places = merge(sequences)
+    prefixes = {tuple(s[:n].tolist()) for s in sequences for n in range(1, len(s) + 1)}
+    assert sorted(path_to(forest, i) for i in range(len(forest.tokens))) == sorted(prefixes)
+    for sequence, place in zip(sequences, places, strict=True):
+        assert forest.tokens[place].tolist() == sequence.tolist()
+        assert forest.depths[place].tolist() == list(range(len(sequence)))
+        seen = forest.sees(place[-1:], np.arange(len(forest.tokens)))[0]
+        assert np.flatnonzero(seen).tolist() == place.tolist()
+
+
+@pytest.mark.parametrize("seed", range(50))
+@pytest.mark.parametrize("budget", [1, 30, 10_000])
+def test_each_trained_token_is_one_term_on_its_own_context(seed, budget):
+    rollouts = random_rollouts(np.random.default_rng(seed))
+    expected = Counter()
+    for number, one in enumerate(rollouts):
+        for i, call in enumerate(one.calls):
+            tokens = tuple(tokens_of(one.calls, i).tolist())
+            for at, logprob in enumerate([] if call.dropped else call.logprobs, call.prompt_length):
+                expected[tokens[:at], tokens[at], logprob, number] += 1
+    paths = [path for number, one in enumerate(rollouts) for path in paths_of(one.calls, number, share=1.0)]
+    found, weights = Counter(), Counter()
+    for one in pack_paths(paths, budget):
+        assert len(one.forest.tokens) <= budget or len(one.forest.starts) == 1
+        for term, position in enumerate(one.positions):
+            number = int(one.advantages[term])
+            found[path_to(one.forest, position), one.targets[term], one.sampler_logprobs[term], number] += 1
+            weights[number] += one.weights[term]
+    assert found == expected
+    assert list(weights.values()) == pytest.approx([1.0] * len(weights), rel=1e-5)
+
+
+def test_a_preamble_is_held_once_for_the_whole_batch():
+    preamble = list(range(1000))
+    paths = [path for i in range(32) for path in paths_of(add_call([], [*preamble, i], [7, 8]), 1.0, 1.0)]
+    (only,) = pack_paths(paths, 2000)
+    assert len(only.forest.tokens) == 1000 + 32 * 2
+
+
+def test_a_rollout_survives_the_wire():
+    before = rollout(0.5, random_calls(np.random.default_rng(1), [1, 2, 3]))
+    after = unpack(pack(before))
+    assert pack(after) == pack(before)
+    last = len(before.calls) - 1
+    assert tokens_of(after.calls, last).tolist() == tokens_of(before.calls, last).tolist()
