@@ -47,7 +47,13 @@ def _is_done(plan: Plan, ledger: Ledger, training: bool) -> bool:
 
 
 async def _until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:
-    done, _ = await asyncio.wait(map(asyncio.create_task, jobs), return_when=asyncio.FIRST_COMPLETED)
+    tasks = list(map(asyncio.create_task, jobs))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
     error = done.pop().exception()
     while isinstance(error, BaseExceptionGroup):  # many rollouts fail for one reason
         error = error.exceptions[0]

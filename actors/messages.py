@@ -36,7 +36,7 @@ from trees.wire import pack, unpack
 
 __all__ = [
     "Access", "Assignment", "BatchCounts", "Capture", "Episode", "Handle", "Pack", "Sample", "SampleRequest",
-    "Score", "Summary", "UpdateReport", "message",
+    "Score", "Summary", "UpdateReport", "death", "message",
 ]  # fmt: skip
 
 
@@ -75,12 +75,12 @@ class Handle:
                 raise error.cause from None
             raise Failure(f"{self.name}.{method} failed: {type(error.cause).__name__}: {error.cause}") from error
         except RayError as error:
-            raise Failure(f"an actor died while we waited for {self.name}.{method}: {_gist(error)}") from error
+            raise death(f"an actor behind {self.name}.{method}", error) from error
         except TimeoutError:
             raise Failure(
                 f"waited {seconds:g} s for {self.name}.{method}. If that is too little, raise `patience`"
             ) from None
 
 
-def _gist(error: RayError) -> str:
-    return " ".join(str(error).split())[:500]
+def death(name: str, error: RayError) -> Failure:
+    return Failure(f"{name} died. The same command resumes the run. Ray says: {' '.join(str(error).split())[:600]}")

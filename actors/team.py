@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from actors.base import Actor, Setup
 from actors.learner import Learner
 from actors.memory import KEEP_FREED_MEMORY
-from actors.messages import Assignment, BatchCounts, Handle, Summary, UpdateReport
+from actors.messages import Assignment, BatchCounts, Handle, Summary, UpdateReport, death
 from actors.rollout import RewardActor, SandboxActor, TreeAssembler
 from actors.sampling import EngineActor, ProxyActor
 from trees.errors import Failure
@@ -53,7 +53,7 @@ class Team:
             try:
                 await handle.actor.live.remote()
             except RayError as error:
-                raise Failure(f"{handle.name} died: {' '.join(str(error).split())[-400:]}") from error
+                raise death(handle.name, error) from error
 
         await asyncio.gather(*map(watch_one, self._handles))
 
