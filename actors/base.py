@@ -2,21 +2,11 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
-from campaign.settings import Campaign
-from proxy.session import Sampling
-from trees.model_folder import ModelFolder
-
-
-@dataclass(frozen=True)
-class Setup:
-    settings: Campaign
-    model: ModelFolder
-    sampling: Sampling
+from campaign.setup import Setup
 
 
 def open_log(run_dir: Path, name: str, to_console: bool) -> structlog.stdlib.BoundLogger:

@@ -42,7 +42,7 @@ def _start_private(stack: ExitStack) -> None:
     folder holds the file that `ray up` writes. So its processes get a home of their own.
     """
     home = tempfile.mkdtemp(prefix="arborl-", dir="/tmp")  # short, since it holds sockets
-    command = [sys.executable, "-P", PACKAGES / "actors" / "janitor.py", home]
+    command = [sys.executable, "-P", str(PACKAGES / "actors" / "janitor.py"), home]
     janitor = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     own_home = str(Path.home())

@@ -38,6 +38,8 @@ class Coordinator:
             for step in range(version + 1, settings.steps + 1):
                 for later in range(step + len(rollouts), min(step + settings.max_staleness, settings.steps) + 1):
                     rollouts[later] = background.create_task(self.dispatcher.finish(self.plan.training(later)))
+                    if later < settings.steps:
+                        self.team.prefetch(self.plan.training(later + 1))
 
                 summaries = await self._wait(f"the rollouts of update {step}", rollouts.pop(step))
                 self._stop_if_all_faults(step, summaries)

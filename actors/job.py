@@ -2,34 +2,41 @@
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any
 
-from actors.base import Setup, open_log
+from actors.base import open_log
 from actors.cluster import ray_session
 from actors.coordinator import Coordinator
+from campaign.check import try_solutions
 from campaign.ledger import Ledger
 from campaign.opening import open_run
 from campaign.plan import Plan
-from campaign.progress import Progress, evaluation_line
-from sandboxes.bubblewrap import Bubblewrap
+from campaign.progress import Progress, evaluation_line, printable
+from campaign.setup import Secrets, Setup, sandbox_of
+from campaign.warm_start import warm_model
+from sandboxes.settings import SandboxSettings
 
 
 def run_campaign(plan: Plan, training: bool) -> None:
     settings, ledger = plan.settings, Ledger(plan.settings.run_dir.resolve())
-    asyncio.run(Bubblewrap(settings.sandbox).require())
+    secrets = Secrets.read(settings)
     with ledger.locked():
-        model = open_run(plan, ledger, training)
+        sandbox = asyncio.run(_prepare(plan, secrets, first_training=training and not ledger.rollout_ids("train")))
+        setup = Setup(settings.model_copy(update={"sandbox": sandbox}), open_run(plan, ledger, training), secrets)
         if _is_done(plan, ledger, training):
             print(f"Nothing is left to do in {ledger.folder}.")
             if not training:
                 print(evaluation_line(ledger.evaluations()[0]))
             return
+        if settings.warm_start and not settings.engine.url:
+            setup = replace(setup, model=warm_model(plan, setup))
         log = open_log(ledger.folder, "coordinator", to_console=False)
         log.info("started", step=ledger.step(), steps=settings.steps, training=training)
         with Progress(settings.steps if training else 0) as progress, ray_session():
             from actors.team import Team
 
-            team = Team(Setup(settings, model, plan.sampling(model)), training)
+            team = Team(setup, training)
             coordinator = Coordinator(plan, ledger, team, progress)
             work = coordinator.train() if training else coordinator.evaluate()
             try:
@@ -38,6 +45,17 @@ def run_campaign(plan: Plan, training: bool) -> None:
                 log.exception("stopped")
                 raise
         log.info("finished", step=ledger.step())
+
+
+async def _prepare(plan: Plan, secrets: Secrets, first_training: bool) -> SandboxSettings:
+    """Returns the sandbox's settings, with the backend that works."""
+    if plan.skipped:
+        print(f"{len(plan.skipped)} unsupported tasks are left out. `arborl check` lists them.")
+    sandbox = sandbox_of(plan.settings, secrets)
+    await sandbox.require(plan.needs_images(), plan.installs())
+    if first_training:
+        await try_solutions(plan, sandbox, lambda line: print(printable(line)))
+    return sandbox.settings
 
 
 def _is_done(plan: Plan, ledger: Ledger, training: bool) -> bool:

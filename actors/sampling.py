@@ -3,12 +3,14 @@
 Each imports torch or `transformers` only as it starts, which spares the coordinator both.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from actors.base import Actor, Setup
+from actors.base import Actor
 from actors.messages import Access, Capture, Handle, Sample, SampleRequest, message
 from actors.weights import Arrays, from_arrays
-from proxy.recorder import Recorder
+from campaign.setup import Setup
+from trees.filters import SideSign
 
 
 class EngineActor(Actor):
@@ -47,21 +49,18 @@ class RemoteEngine:
 
 
 class ProxyActor(Actor):
-    def __init__(self, setup: Setup, engine: Handle) -> None:
+    def __init__(self, setup: Setup, engine: Handle | None) -> None:
         super().__init__(setup)
-        self._engine = RemoteEngine(engine)
+        self._engine = RemoteEngine(engine) if engine else None
 
     @message
     async def start(self) -> None:
-        from proxy.rendering.load import load_renderer
-
-        renderer = load_renderer(self.setup.model)
-        self._recorder = await Recorder(renderer, self._engine, self.setup.sampling).__aenter__()
-        self.log.info("started", renderer=type(renderer).__name__)
+        self._recorder = await self.setup.recorder(self._engine).__aenter__()
+        self.log.info("started")
 
     @message
-    async def open(self, seed: str) -> Access:
-        return await self._recorder.open(seed)
+    async def open(self, seed: str, side_signs: Sequence[SideSign]) -> Access:
+        return await self._recorder.open(seed, side_signs)
 
     @message
     async def waited(self, key: str) -> float:
@@ -76,8 +75,8 @@ class ProxyActor(Actor):
 class RemoteRecorder:
     proxy: Handle
 
-    async def open(self, seed: str) -> Access:
-        return await self.proxy.ask("open", seed)
+    async def open(self, seed: str, side_signs: Sequence[SideSign] = ()) -> Access:
+        return await self.proxy.ask("open", seed, side_signs)
 
     async def waited(self, key: str) -> float:
         return await self.proxy.ask("waited", key)

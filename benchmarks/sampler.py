@@ -24,7 +24,7 @@ SETTINGS: dict[str, Any] = {"do_sample": True, "top_k": 0, "max_new_tokens": NEW
 
 
 def ours(policy: Policy, prompt: Tokens) -> int:
-    sampler = Sampler(policy, 4096, str)
+    sampler = Sampler(policy, 4096)
     for i in range(SAMPLES):
         sampler.add(SampleRequest(str(i), prompt, NEW_TOKENS, 1.0, seed=i))
     tokens = 0

@@ -1,79 +1,114 @@
-"""`arborl check`: try the tasks, the model and each harness, with no Ray and nothing written."""
+"""`arborl check`, and the shorter trial before a first update: no Ray, and nothing written."""
 
 import asyncio
 import os
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from campaign.models import fetch_model
-from campaign.plan import Assignment, Plan
-from campaign.rollouts import assemble, run_episode, score_episode
-from campaign.tasks import Task
+from campaign.opening import model_of
+from campaign.plan import Plan
+from campaign.rollouts import roll_out, task_job
+from campaign.setup import Secrets, Setup, sandbox_of
+from campaign.tasks.task import Task
+from grading.judge import Rubric
 from grading.verifier import score_once, score_untouched
-from proxy.recorder import Recorder
-from sandboxes.bubblewrap import Bubblewrap
-from sandboxes.job import Job
+from sandboxes.job import SandboxFault
+from sandboxes.sandbox import Sandbox
+from trees.errors import BadInput
 from trees.messages import Message
 
 Say = Callable[[str], None]
+TRIED_FIRST = 4  # solutions, before training
 
 
 async def check(plan: Plan, sample: int | None, say: Say) -> int:
     """Returns the number of problems found."""
-    sandbox, tasks = Bubblewrap(plan.settings.sandbox), plan.tasks + plan.eval_tasks
+    settings, tasks, secrets = plan.settings, plan.tasks + plan.eval_tasks, Secrets.read(plan.settings)
     say(f"ok: the campaign file, {len(plan.tasks)} tasks and {len(plan.eval_tasks)} held out")
-    await sandbox.require()
-    say("ok: the sandbox")
-    tried = random.Random(plan.settings.seed).sample(tasks, sample) if sample and sample < len(tasks) else tasks
-    problems = await task_problems(tried, sandbox, plan.settings.timeout)
+    for line in plan.skipped:
+        say(f"skipped: {line}")
+    sandbox = sandbox_of(settings, secrets, "check")
+    await sandbox.require(plan.needs_images(), plan.installs())
+    say(f"ok: the sandbox, by {sandbox.settings.backend}{' and docker' * plan.needs_images()}")
+    tried = random.Random(settings.seed).sample(tasks, sample) if sample and sample < len(tasks) else tasks
+    problems = await task_problems(tried, sandbox, plan)
     for problem in problems:
         say(f"problem: {problem}")
     if not problems:
-        say(f"ok: {len(tried)} verifiers, and {sum(bool(task.solution) for task in tried)} solutions")
-    return len(problems) + await _try_harnesses(plan, tasks[0], sandbox, say)
+        verified = [task for task in tried if task.verifier]
+        say(f"ok: {len(verified)} verifiers, and {sum(bool(task.solution) for task in verified)} solutions")
+    return len(problems) + await _try_harnesses(plan, Setup(settings, model_of(plan), secrets), sandbox, say)
 
 
-async def task_problems(tasks: Sequence[Task], sandbox: Bubblewrap, timeout: float) -> list[str]:
+async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
+    """One bad task is worth a line. If most are bad, so is the verifier, and nothing is trained."""
+    solvable = [task for task in plan.tasks if task.solution and task.verifier]
+    tried = random.Random(plan.settings.seed).sample(solvable, min(TRIED_FIRST, len(solvable)))
+    problems = await task_problems(tried, sandbox, plan)
+    if 2 * len(problems) > len(tried):
+        raise BadInput(
+            f"{plan.settings.tasks}: {len(problems)} of the {len(tried)} tasks tried cannot be trained on. "
+            f"`arborl check` lists them all. In {problems[0]}"
+        )
+    for problem in problems:
+        say(f"problem: {problem}")
+
+
+async def task_problems(tasks: Sequence[Task], sandbox: Sandbox, plan: Plan) -> list[str]:
     slots = asyncio.Semaphore(min(sandbox.settings.slots, 2 * (os.cpu_count() or 1)))
 
     async def one(task: Task) -> str | None:
         async with slots:
-            problem = await _task_problem(task, sandbox, timeout)
+            try:
+                problem = await _task_problem(task, sandbox, plan.timeout(task))
+            except SandboxFault as fault:
+                problem = str(fault)
         return problem and f"task {task.id}: {problem.strip()}"
 
     return list(filter(None, await asyncio.gather(*map(one, tasks))))
 
 
-async def _task_problem(task: Task, sandbox: Bubblewrap, timeout: float) -> str | None:
+async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | None:
+    if not task.verifier:
+        return None
     idle = await score_untouched(sandbox, task.verifier, task.files)
     if idle.reward is None:
         return f"its scorer fails, and gives no low score, when the agent does nothing: {idle.output[-400:]}"
-    if task.verifier.kind == "verify" and idle.reward:
+    if idle.reward == 1 and not task.solution:
         return "it is solved already: an agent that does nothing scores 1"
-    if not task.solution:
+    if not (solution := task.solution):
         return None
-    finished = await sandbox.run(Job(task.solution, timeout, files=task.files, keep_workspace=True))
+    job = task_job(task, timeout, sandbox)
+    files, env = task.files | solution.files, {**job.env, **solution.env}
+    finished = await sandbox.run(replace(job, command=solution.command, files=files, env=env))
     transcript = [Message("user", task.prompt), Message("assistant", finished.stdout.strip())]
     solved = await score_once(sandbox, task.verifier, transcript, finished.workspace)
+    await sandbox.discard(task.place, finished.workspace)
+    if solved.reward == idle.reward == 1:
+        return "it is solved already: an agent that does nothing scores 1"
     if solved.reward is None or solved.reward <= idle.reward:
         output = (finished.output + solved.output)[-400:]
         return f"its solution scores {solved.reward}, and doing nothing {idle.reward}. {output}"
     return None
 
 
-async def _try_harnesses(plan: Plan, task: Task, sandbox: Bubblewrap, say: Say) -> int:
-    from proxy.embedded.engine import EmbeddedEngine
-    from proxy.rendering.load import load_renderer
+async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -> int:
+    settings, engine, judge, problems = plan.settings, None, setup.judge(), 0
+    if judge:
+        verdict = await judge.score(Rubric(("The agent greets.",)), "Greet.", [Message("assistant", "Hello!")])
+        problems += verdict.reward is None
+        say(f"problem: {verdict.output}" if problems else "ok: the judge")
+    if not settings.engine.url:
+        from proxy.embedded.engine import EmbeddedEngine
 
-    settings, problems = plan.settings, 0
-    model = fetch_model(plan.model, None, settings.context_length, settings.dtype)
-    renderer, engine = load_renderer(model), EmbeddedEngine.load(model, settings.engine.cache_tokens)
-    say(f"ok: the model, on {engine.sampler.policy.device}, with a context of {model.context_length}")
-    async with Recorder(renderer, engine, plan.sampling(model)) as proxy:
+        engine = EmbeddedEngine.load(setup.model, settings.engine.cache_tokens)
+        say(f"ok: the model, on {engine.sampler.policy.device}, with a context of {setup.model.context_length}")
+    task = (plan.tasks + plan.eval_tasks)[0]
+    async with setup.recorder(engine) as proxy:
         for harness in plan.harnesses:
-            assignment = Assignment("check", "check", "eval", 0, task, harness, settings.timeout, settings.seed)
-            episode, workspace = await run_episode(assignment, sandbox, proxy)
-            rollout = assemble(assignment, episode, await score_episode(assignment, episode, workspace, sandbox))
+            (assignment,) = plan.group("eval", 0, 0, task, harness, 1)
+            rollout = await roll_out(assignment, sandbox, proxy, setup.sampling, judge)
             line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {len(rollout.calls)} calls"
             if rollout.calls and rollout.outcome in ("completed", "timeout"):
                 say(f"ok: {line}, reward {rollout.reward}")

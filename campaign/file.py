@@ -1,6 +1,7 @@
 """Read a campaign file and its `key=value` overrides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -31,6 +32,14 @@ class CampaignFile:
     def error(self, key: Key, cause: str) -> BadInput:
         return _error(self.places, key, cause)
 
+    @contextmanager
+    def blaming(self, *key: str | int) -> Iterator[None]:
+        """Bad input met inside is put down to this key."""
+        try:
+            yield
+        except BadInput as error:
+            raise self.error(key, str(error)) from error
+
 
 def read_campaign(path: Path, overrides: Sequence[str] = ()) -> CampaignFile:
     places: dict[Key, str] = {(): str(path)}
@@ -48,9 +57,15 @@ def read_campaign(path: Path, overrides: Sequence[str] = ()) -> CampaignFile:
         key = key[: key.index("files") + 1] if "files" in key else key
         raise _error(places, key, f"unknown key{_nearest(key)}" if unknown else describe(problem)) from error
     file = CampaignFile(settings, path, places)
-    named = {key: getattr(settings, key) for key in ("run_dir", "tasks", "eval_tasks")}
-    paths = {key: file.folder(key) / value.expanduser() for key, value in named.items() if value}
-    return CampaignFile(settings.model_copy(update=paths), path, places)
+
+    def resolved(value: Any, *key: str) -> Any:
+        if isinstance(value, BaseModel):
+            return value.model_copy(update={name: resolved(inner, *key, name) for name, inner in value})
+        if isinstance(value, list) and key != ("harnesses",):
+            return [resolved(inner, *key) for inner in value]
+        return file.folder(*key) / value.expanduser() if isinstance(value, Path) else value
+
+    return CampaignFile(resolved(settings), path, places)
 
 
 def _override(values: dict[str, Any], override: str, places: dict[Key, str]) -> None:
@@ -90,19 +105,22 @@ def _parse(text: str, root: Key, source: str, places: dict[Key, str]) -> Any:
             return None if node.tag.endswith(":null") else node.value
         mapping: dict[str, Any] = {}
         for name_node, value in node.value:
-            name = str(name_node.value) if key[-1:] in (("files",), ("env",)) else str(name_node.value).lower()
+            verbatim = key[-1:] in (("files",), ("env",), ("mcp_servers",)) or "config" in key
+            name = str(name_node.value) if verbatim else str(name_node.value).lower()
             if name in mapping:
                 raise BadInput(f"{place(name_node.start_mark)}: {name} is given twice")
             places[*key, name] = place(name_node.start_mark)
             mapping[name] = read(value, (*key, name))
+        if key[-1:] == ("config",):  # a harness's own, so its values have YAML's types
+            return yaml.SafeLoader("").construct_document(node)
         return {name: value for name, value in mapping.items() if value is not None}
 
     try:
         node = yaml.compose(text, yaml.SafeLoader)
+        return None if node is None else read(node, root)
     except (yaml.YAMLError, RecursionError) as error:
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise BadInput(f"{place(getattr(error, 'problem_mark', None))}: this is not valid YAML: {cause}") from error
-    return None if node is None else read(node, root)
 
 
 def _place(places: dict[Key, str], key: Key) -> str:

@@ -1,7 +1,9 @@
 """Start a run in its folder, or make sure that the one there is the same campaign."""
 
+from pathlib import Path
+
 from campaign.ledger import Ledger, Run
-from campaign.models import fetch_model
+from campaign.models import DEFAULT_CONTEXT, fetch_model
 from campaign.plan import Plan
 from trees.errors import BadInput
 from trees.model_folder import ModelFolder
@@ -17,8 +19,7 @@ def open_run(plan: Plan, ledger: Ledger, training: bool) -> ModelFolder:
         _check_same(plan, earlier, ledger, training)
     elif ledger.checkpoints.steps():
         raise BadInput(f"run_dir: {ledger.folder} holds checkpoints of another run. Choose another run_dir")
-    revision = earlier.revision if earlier else None
-    model = fetch_model(plan.model, revision, settings.context_length, settings.dtype)
+    model = model_of(plan, earlier.revision if earlier else None)
     if training or not earlier:
         run = Run(
             identity=plan.identity(),
@@ -28,6 +29,13 @@ def open_run(plan: Plan, ledger: Ledger, training: bool) -> ModelFolder:
         )
         ledger.write_run(run)
     return model
+
+
+def model_of(plan: Plan, revision: str | None = None) -> ModelFolder:
+    settings = plan.settings
+    if settings.engine.url:  # a hosted model has only a name
+        return ModelFolder(Path(), settings.context_length or DEFAULT_CONTEXT, name=settings.model)
+    return fetch_model(plan.model, revision, settings.context_length, settings.dtype)
 
 
 def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> None:

@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from campaign.file import CampaignFile
-from campaign.harnesses import read_harnesses
+from campaign.harnesses import read_harnesses, read_servers
+from campaign.ledger import Ledger
 from campaign.models import find_model
 from campaign.settings import Campaign
-from campaign.tasks import Task, read_reward, read_tasks
-from proxy.session import Sampling
-from sandboxes.harness import Harness
-from trees.errors import BadInput
+from campaign.tasks.find import read_tasks
+from campaign.tasks.native import read_reward
+from campaign.tasks.task import Task
+from sandboxes.harness import Harness, Program, installs_of, traits_of
+from sandboxes.installs import Install
 from trees.lineage import digest
-from trees.model_folder import ModelFolder
 from trees.records import Split
 from trees.wire import pack, record
 
+DEFAULT_TIMEOUT = 900.0
 FIXED = ("algorithm", "seed", "tasks_per_step", "group_size", "max_staleness", "temperature", "eval_samples")
 
 
@@ -35,6 +37,7 @@ class Assignment:
     harness: Harness
     timeout: float
     seed: int
+    servers: dict[str, Program] = field(default_factory=dict)
 
 
 @dataclass
@@ -44,27 +47,44 @@ class Plan:
     harnesses: list[Harness]
     tasks: list[Task]
     eval_tasks: list[Task]
+    servers: dict[str, Program] = field(default_factory=dict)
+    warm_tasks: list[Task] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # why, for each unsupported task
     _epoch: tuple[int, list[Task]] = field(default=(-1, []), repr=False)
 
     def training(self, step: int) -> list[Assignment]:
-        """Tasks are drawn without replacement, epoch by epoch, and each gets a harness at random."""
-        settings, assignments = self.settings, []
+        """Tasks are drawn without replacement, epoch by epoch, and each gets a harness at random, by weight."""
+        settings, assignments, weights = self.settings, [], [harness.weight for harness in self.harnesses]
         for group in range(settings.tasks_per_step):
             draw = (step - 1) * settings.tasks_per_step + group
-            harness = random.Random(f"{settings.seed} harness {draw}").choice(self.harnesses)
-            assignments += self._group("train", step, group, self._draw(draw), harness, settings.group_size)
+            (harness,) = random.Random(f"{settings.seed} harness {draw}").choices(self.harnesses, weights)
+            assignments += self.group("train", step, group, self._draw(draw), harness, settings.group_size)
         return assignments
 
     def evaluation(self, step: int) -> list[Assignment]:
         pairs = enumerate((task, harness) for task in self.eval_tasks for harness in self.harnesses)
-        return [a for group, pair in pairs for a in self._group("eval", step, group, *pair, self.settings.eval_samples)]
+        return [a for group, pair in pairs for a in self.group("eval", step, group, *pair, self.settings.eval_samples)]
 
     def evaluates(self, step: int) -> bool:
         every = self.settings.eval_every
         return bool(self.eval_tasks) and (step in (0, self.settings.steps) or bool(every and step % every == 0))
 
-    def sampling(self, model: ModelFolder) -> Sampling:
-        return Sampling(self.settings.temperature, self.settings.max_new_tokens, model.context_length)
+    def group(self, split: Split, step: int, number: int, task: Task, harness: Harness, size: int) -> list[Assignment]:
+        group, rest = f"{split}-{step}-{number}", (self.timeout(task), self.settings.seed, self.servers)
+        return [Assignment(f"{group}-{i}", group, split, step, task, harness, *rest) for i in range(size)]
+
+    def timeout(self, task: Task) -> float:
+        return self.settings.timeout or task.timeout or DEFAULT_TIMEOUT
+
+    def all_tasks(self) -> list[Task]:
+        return self.tasks + self.eval_tasks + self.warm_tasks
+
+    def needs_images(self) -> bool:
+        return any(harness.image for harness in self.harnesses) or any(task.place.image for task in self.all_tasks())
+
+    def installs(self) -> list[Install]:
+        of_servers = [server.install for server in self.servers.values() if server.install]
+        return [install for harness in self.harnesses for install in installs_of(harness)] + of_servers
 
     def identity(self) -> dict[str, Any]:
         """What cannot change within a run, since the rollouts already made would then mean something else."""
@@ -74,6 +94,8 @@ class Plan:
             if isinstance(self.model, str)
             else os.path.relpath(self.model, settings.run_dir.resolve()),
             "harnesses": [harness.name for harness in self.harnesses],
+            "harness weights": [harness.weight for harness in self.harnesses],
+            "warm_start": bool(settings.warm_start),
             "tasks": digest(*(task.id for task in self.tasks)),
             "eval_tasks": digest(*(task.id for task in self.eval_tasks)),
         }
@@ -81,7 +103,8 @@ class Plan:
     def evaluation_digest(self) -> str:
         """Of everything but the model that a score depends on."""
         limits = self.settings.model_dump(include={"max_new_tokens", "context_length", "dtype", "timeout"})
-        return digest(pack([self.eval_tasks, self.harnesses, limits]).decode("latin-1"))
+        judge = self.settings.judge and self.settings.judge.model
+        return digest(pack([self.eval_tasks, self.harnesses, self.servers, limits, judge]).decode("latin-1"))
 
     def _draw(self, draw: int) -> Task:
         epoch, position = divmod(draw, len(self.tasks))
@@ -91,13 +114,6 @@ class Plan:
                 random.Random(f"{self.settings.seed} epoch {epoch}").sample(self.tasks, len(self.tasks)),
             )
         return self._epoch[1][position]
-
-    def _group(self, split: Split, step: int, number: int, task: Task, harness: Harness, size: int) -> list[Assignment]:
-        group, settings = f"{split}-{step}-{number}", self.settings
-        return [
-            Assignment(f"{group}-{i}", group, split, step, task, harness, settings.timeout, settings.seed)
-            for i in range(size)
-        ]
 
 
 def read_plan(file: CampaignFile, purpose: str) -> Plan:
@@ -109,17 +125,41 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
         raise file.error(("tasks",), "this is required")
     if purpose == "train" and settings.temperature < 0.01:
         raise file.error(("temperature",), "training needs samples that differ, so at least 0.01")
-    key = "reward"
-    try:
-        reward = read_reward(settings.reward, file.folder(key)) if settings.reward else None
-        key = "model"
-        model = find_model(settings.model, file.folder(key))
-    except BadInput as error:
-        raise file.error((key,), str(error)) from error
-    tasks, eval_tasks = (read_tasks(path, reward) if path else [] for path in (settings.tasks, settings.eval_tasks))
-    harnesses = read_harnesses(file)
-    for i, harness in enumerate(harnesses):
-        for task in tasks + eval_tasks if harness.files else ():
-            if clash := task.files.keys() & harness.files.keys():
+    if purpose == "train" and settings.engine.url:
+        raise file.error(("engine", "url"), "a hosted model gives no tokens to train on. `arborl eval` can score it")
+    with file.blaming("reward"):
+        reward = read_reward(settings.reward, file.folder("reward")) if settings.reward else None
+    with file.blaming("model"):
+        model = settings.model if settings.engine.url else find_model(settings.model, file.folder("model"))
+    skipped: list[str] = []
+    tasks, eval_tasks, warm_tasks = (
+        read_tasks(path, reward, skipped if settings.skip_unsupported else None) if path else []
+        for path in (settings.tasks, settings.eval_tasks, settings.warm_start and settings.warm_start.tasks)
+    )
+    # A solution with files of its own cannot be played as one command.
+    warm_tasks = [task for task in warm_tasks if task.solution and not task.solution.files]
+    plan = Plan(settings, model, read_harnesses(file), tasks, eval_tasks, read_servers(file), warm_tasks, skipped)
+    _check_fit(plan, file)
+    return plan
+
+
+def _check_fit(plan: Plan, file: CampaignFile) -> None:
+    """Each part is sound by itself. These are the ways in which they may not go together."""
+    settings, tasks = plan.settings, plan.all_tasks()
+    if not settings.judge and (judged := next((task for task in tasks if task.rubric), None)):
+        raise file.error(("judge",), f"this is required, with url and model: the task {judged.id} has a rubric")
+    if settings.warm_start:
+        with file.blaming("warm_start", "runs"):
+            runs = [Ledger(folder).run() for folder in settings.warm_start.runs]
+        if not runs and not (plan.warm_tasks and any(harness.preset for harness in plan.harnesses)):
+            raise file.error(
+                ("warm_start",), "it needs `runs`, or a preset and `tasks` that have a command as solution"
+            )
+    for i, harness in enumerate(plan.harnesses):
+        for task in tasks:
+            if clash := task.files.keys() & harness.program.files.keys():
                 raise file.error(("harnesses", i), f"its file {min(clash)} is also a file of the task {task.id}")
-    return Plan(settings, model, harnesses, tasks, eval_tasks)
+            if harness.image and task.place.image:
+                raise file.error(("harnesses", i), f"it has an image, and so has the task {task.id}. Use requirements")
+            if (task.servers or plan.servers) and not traits_of(harness).takes_mcp:
+                raise file.error(("harnesses", i), f"{harness.preset} cannot use MCP servers, and {task.id} has some")

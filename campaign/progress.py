@@ -65,6 +65,8 @@ class Progress(ExitStack):
 def update_line(update: Update, steps: int) -> str:
     counts, gap = update.counts, update.learner.sampler_gap
     line = f"update {update.step}/{steps}: {_tally(update.total)}, {update.seconds:.1f} s"
+    if len(each := {name: t.reward for name, t in update.harnesses.items() if t.reward is not None}) > 1:
+        line += f" ({', '.join(f'{name} {reward:.2f}' for name, reward in sorted(each.items()))})"
     if gap is not None:
         return f"{line}, {counts.trained_tokens} tokens trained, sampler gap {gap:.3f}"
     if not update.total.calls:
@@ -75,9 +77,13 @@ def update_line(update: Update, steps: int) -> str:
 
 
 def evaluation_line(result: Result) -> str:
-    line = f"held-out after {result.step} updates: {_tally(result.total)}"
-    each = "".join(f"\n  {name}: {_tally(tally)}" for name, tally in result.harnesses.items())
-    return line + each if len(result.harnesses) > 1 else line
+    lines = [f"held-out after {result.step} updates: {_tally(result.total)}"]
+    for name, tally in result.harnesses.items():
+        if tally.reward is not None:
+            ends = {rate.k: rate for rate in (tally.passes[0], tally.passes[-1])}.values()
+            passes = ", ".join(f"pass@{r.k} {r.rate:.2f} ({r.low:.2f} to {r.high:.2f})" for r in ends)
+            lines.append(f"  {name}: reward {tally.reward:.3f}, {passes}, {tally.steps:.1f} steps")
+    return "\n".join(lines)
 
 
 def counted(counts: dict[str, int]) -> str:

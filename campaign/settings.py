@@ -3,27 +3,45 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from grading.settings import JudgeSettings
 from learner.settings import LearnerSettings
 from proxy.settings import EngineSettings
 from sandboxes.job import Command, FileName
-from sandboxes.settings import SandboxSettings
+from sandboxes.settings import SandboxSettings, ServerName, VariableName
 from trees.filters import Train
 from trees.model_folder import Precision
-
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+from trees.sections import AnyCase, OneOrMany, Section
 
 
-class HarnessSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    name: str = Field(min_length=1)
-    command: Command | None = None  # with none, `name` is a preset
+class ProgramSettings(Section):
+    command: Command | None = None
     files: Annotated[list[Path] | dict[FileName, str] | None, OneOrMany] = None
+    requirements: Annotated[list[str], OneOrMany] = Field(default_factory=list)  # for pip, or files that list them
+    env: dict[VariableName, str] = Field(default_factory=dict)
+
+
+class ServerSettings(ProgramSettings):
+    command: Command
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_command(cls, value: Any) -> Any:
+        return {"command": value} if isinstance(value, str) else value
+
+
+class HarnessSettings(ProgramSettings):
+    name: str = Field(min_length=1)  # with no command and no preset, it is the preset
+    preset: str | None = None
+    image: str | None = None  # a name to pull, or a folder with a Dockerfile
+    weight: float = Field(1.0, gt=0)
     train: Annotated[Train | None, AnyCase] = None
+
+    trimmed: bool = False
     max_turns: int | None = Field(None, ge=1)
+    args: Annotated[list[str], OneOrMany] = Field(default_factory=list)
+    config: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -31,14 +49,23 @@ class HarnessSettings(BaseModel):
         return {"name": value} if isinstance(value, str) else value
 
 
-class Campaign(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+class WarmStart(Section):
+    runs: Annotated[list[Path], OneOrMany] = Field(default_factory=list)  # their rollouts, by any model
+    tasks: Path | None = None  # their solutions, played through each preset
+    min_reward: float = 1.0
+    epochs: int = Field(1, ge=1)
+    batch_size: int = Field(16, ge=1)
+    learning_rate: float = Field(1e-5, gt=0)
 
+
+class Campaign(Section):
     run_dir: Path
     model: str = Field(min_length=1)
     harnesses: Annotated[list[HarnessSettings], OneOrMany] = Field(min_length=1)
     tasks: Path | None = None
     reward: str | None = None  # file.py:function, for tasks with no verifier of their own
+    skip_unsupported: bool = False
+    mcp_servers: dict[ServerName, ServerSettings] = Field(default_factory=dict)
 
     eval_tasks: Path | None = None
     eval_samples: int = Field(1, ge=1, le=1024)
@@ -56,9 +83,11 @@ class Campaign(BaseModel):
     max_new_tokens: int = Field(8192, ge=1, le=1 << 24)
     context_length: int | None = Field(None, ge=2, le=1 << 24)
     dtype: Annotated[Precision, AnyCase] = "auto"
-    timeout: float = Field(900.0, gt=0)
+    timeout: float | None = Field(None, gt=0)  # None takes the task's own, or else 900 seconds
     patience: float = Field(7200.0, gt=0)  # seconds to wait for any one piece of work before giving up
 
     sandbox: SandboxSettings = SandboxSettings()
     engine: EngineSettings = EngineSettings()
     learner: LearnerSettings = LearnerSettings()
+    judge: JudgeSettings | None = None
+    warm_start: WarmStart | None = None

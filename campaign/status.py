@@ -27,7 +27,11 @@ def status(ledger: Ledger) -> dict[str, Any]:
         "step": step,
         "steps": settings["steps"],
         "reward": updates[-1].total.reward if updates else None,
-        "evaluations": [{"step": k} | result.total.model_dump() for k, result in evaluations.items()],
+        "harnesses": updates[-1].model_dump()["harnesses"] if updates else {},
+        "evaluations": [
+            {"step": k} | result.total.model_dump() | result.model_dump(include={"harnesses"})
+            for k, result in evaluations.items()
+        ],
         "seconds_per_update": seconds / len(recent) if recent else None,
         "rollouts_per_second": sum(len(update.rollouts) for update in recent) / seconds if recent else None,
         "outcomes": outcomes,

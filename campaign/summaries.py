@@ -1,12 +1,13 @@
 """The figures that are kept of rollouts, updates and evaluations."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
 from pydantic import BaseModel, Field
 
+from campaign.passes import PassRate, pass_rates
 from learner.batch import BatchCounts
 from learner.report import UpdateReport
 from trees.records import Outcome, Rollout
@@ -18,28 +19,40 @@ class Summary:
     """All that the coordinator needs of a rollout."""
 
     id: str
+    task: str
     harness: str
     outcome: Outcome
     reward: float | None
     calls: int
+    steps: int  # the calls of the agent itself, less its retries and side calls
     detail: str
 
     @classmethod
     def of(cls, rollout: Rollout) -> "Summary":
-        return cls(rollout.id, rollout.harness, rollout.outcome, rollout.reward, len(rollout.calls), rollout.detail)
+        counts = len(rollout.calls), sum(not call.dropped for call in rollout.calls)
+        return cls(rollout.id, rollout.task, rollout.harness, rollout.outcome, rollout.reward, *counts, rollout.detail)
 
 
 class Tally(BaseModel):
     reward: float | None  # the mean over graded rollouts
     outcomes: dict[str, int]
     calls: float  # the mean for each rollout
+    steps: float | None  # the mean for each graded rollout
+    passes: list[PassRate]
 
     @classmethod
     def of(cls, summaries: Sequence[Summary]) -> "Tally":
-        rewards = [summary.reward for summary in summaries if summary.reward is not None]
-        outcomes = Counter[str](summary.outcome for summary in summaries)
+        graded, rewards = [], defaultdict[tuple[str, str], list[float]](list)
+        for summary in summaries:
+            if summary.reward is not None:
+                graded.append(summary)
+                rewards[summary.task, summary.harness].append(summary.reward)
         return cls(
-            reward=fmean(rewards) if rewards else None, outcomes=outcomes, calls=fmean(s.calls for s in summaries)
+            reward=fmean(summary.reward or 0.0 for summary in graded) if graded else None,
+            outcomes=Counter[str](summary.outcome for summary in summaries),
+            calls=fmean(summary.calls for summary in summaries),
+            steps=fmean(summary.steps for summary in graded) if graded else None,
+            passes=pass_rates(list(rewards.values())),
         )
 
 

@@ -1,19 +1,19 @@
-"""Score a finished workspace in a fresh sandbox, and tell a broken scorer from a low score."""
+"""Score a finished workspace in a sandbox, and tell a broken scorer from a low score."""
 
 import json
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import field
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from sandboxes.bubblewrap import Bubblewrap
-from sandboxes.job import PYTHON, SUPPORT, Job, SandboxFault
+from sandboxes.job import PYTHON, SUPPORT, Finished, Job, Place, SandboxFault
+from sandboxes.sandbox import Sandbox
 from trees.messages import Message
 from trees.wire import record
 
-_SUPPORT = {
-    name: (Path(__file__).parent / "inside" / name).read_bytes() for name in ("sitecustomize.py", "call_reward.py")
-}
+DEFAULT_TIMEOUT = 120.0
 
 
 @record
@@ -23,6 +23,10 @@ class Verifier:
     files: dict[str, bytes]  # they arrive once the agent has gone, and replace whatever is in their place
     module: bytes = b""  # for `reward`: the function's file, and the task as JSON
     task: str = ""
+    place: Place = field(default_factory=Place)
+    clear: tuple[str, ...] = ()  # folders in which nothing of the agent's may remain
+    env: dict[str, str] = field(default_factory=dict)
+    timeout: float | None = None
 
 
 @record
@@ -32,8 +36,13 @@ class Score:
     broke_scorer: bool = False
 
 
+@cache
+def inside(name: str) -> bytes:
+    return (Path(__file__).parent / "inside" / name).read_bytes()
+
+
 async def grade(
-    sandbox: Bubblewrap,
+    sandbox: Sandbox,
     verifier: Verifier,
     workspace: bytes,
     transcript: Sequence[Message],
@@ -48,42 +57,52 @@ async def grade(
     return score if control.reward is None else Score(min(0.0, control.reward), score.output, broke_scorer=True)
 
 
-async def score_untouched(sandbox: Bubblewrap, verifier: Verifier, files: Mapping[str, bytes]) -> Score:
+async def score_untouched(sandbox: Sandbox, verifier: Verifier, files: Mapping[str, bytes]) -> Score:
     """The score of an agent that does nothing and says nothing."""
     return await score_once(sandbox, verifier, [Message("user"), Message("assistant")], files=files)
 
 
 async def score_once(
-    sandbox: Bubblewrap,
+    sandbox: Sandbox,
     verifier: Verifier,
     transcript: Sequence[Message],
     workspace: bytes = b"",
     files: Mapping[str, bytes] | None = None,
 ) -> Score:
-    command, stdin, support = verifier.command, "", {"sitecustomize.py": _SUPPORT["sitecustomize.py"]}
+    command, stdin, support, env = verifier.command, "", {}, {}
+    if not verifier.place.whole:  # an image's own Python is left as its tests expect it
+        support, env = {"sitecustomize.py": inside("sitecustomize.py")}, {"PYTHONPATH": SUPPORT}
     if verifier.kind == "reward":
         command = f"exec {PYTHON} -I {SUPPORT}/call_reward.py {SUPPORT}/user/reward.py {verifier.command}"
         reply = transcript[-1].content if transcript else ""
         stdin = json.dumps([json.loads(verifier.task), reply, [message.as_openai() for message in transcript]])
-        support = _SUPPORT | {"user/reward.py": verifier.module}
+        support |= {"call_reward.py": inside("call_reward.py"), "user/reward.py": verifier.module}
+    hosts = tuple(sandbox.settings.verifier_allow_hosts)
     job = Job(
         command,
-        sandbox.settings.verify_timeout,
+        sandbox.settings.verify_timeout or verifier.timeout or DEFAULT_TIMEOUT,
+        verifier.place,
         stdin=stdin.encode(),
-        env={"PYTHONPATH": SUPPORT},
+        env=env | verifier.env,
         workspace=workspace,
-        files={**(files or {}), **verifier.files},
-        support=support,
+        clear=verifier.clear,
+        files={**(files or {}), **verifier.files} | {f"{SUPPORT}/{name}": text for name, text in support.items()},
+        hosts=hosts if hosts or verifier.place.whole else None,
     )
     try:
-        finished = await sandbox.run(job)
+        return _score(verifier, await sandbox.run(job))
     except SandboxFault as fault:
         return Score(None, str(fault))
+
+
+def _score(verifier: Verifier, finished: Finished) -> Score:
     if finished.limit:
         return Score(None, f"{finished.output}\nThe verifier {finished.ending}.".lstrip())
-    if verifier.kind == "verify":
-        return Score(float(finished.exit_code == 0), finished.output)
-    reward = _last_number(finished.stdout)
+    reward = float(finished.exit_code == 0) if verifier.kind == "verify" else _last_number(finished.stdout)
+    if finished.refused_hosts and not reward:  # many install their test tools, and write 0 when that fails
+        hosts = ", ".join(finished.refused_hosts)
+        advice = "Grant it in sandbox.verifier_allow_hosts, or put its tools in the image"
+        return Score(None, f"{finished.output}\nThe verifier could not reach {hosts}. {advice}.")
     return Score(reward, finished.output + ("\nThe scorer gave no finite number." if reward is None else ""))
 
 

@@ -1,11 +1,11 @@
 """The `learner` section of a campaign file."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from trees.sections import Section
 
 
-class LearnerSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
+class LearnerSettings(Section):
     kl: float = Field(0.0, ge=0)  # beta, the weight of the KL divergence from the starting model
     importance_cap: float = Field(2.0, ge=1)
     max_grad_norm: float = Field(1.0, gt=0)

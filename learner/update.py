@@ -24,11 +24,13 @@ class Trainer:
         temperature: float = 1.0,
         dtype: torch.dtype = torch.float32,
         reference: Policy | None = None,
+        imitating: bool = False,
     ) -> None:
+        """`imitating` is for tokens that the policy did not sample: the loss is then their likelihood."""
         self.policy, self.settings, self.dtype = policy, settings, dtype
         self.optimizer = torch.optim.AdamW(policy.model.parameters(), weight_decay=settings.weight_decay, fused=True)
         self.chunk_size = memory.head_chunk_size(policy)
-        self._temperature, self._reference = temperature, reference
+        self._temperature, self._reference, self._imitating = temperature, reference, imitating
 
     def update(self, packs: Sequence[Pack], learning_rate: float) -> UpdateReport:
         if not packs:  # a step on zero gradients would still move the weights, by momentum
@@ -61,12 +63,14 @@ class Trainer:
             states, terms = hidden.detach()[chunk.positions].requires_grad_(), chunk.terms
             with self._autocast():
                 logprobs = chunk.logprobs(policy.head, states, self._temperature)
-            importance = loss.importance_weights(logprobs, sampled[terms], cap)
+            importance = loss.importance_weights(
+                logprobs, logprobs.detach() if self._imitating else sampled[terms], cap
+            )
             kl = torch.zeros_like(logprobs) if reference is None else loss.kl_estimate(logprobs, reference[terms])
             losses = importance * (loss.surrogate(logprobs, advantages[terms]) + self.settings.kl * kl)
             (losses * weights[terms]).sum().backward()
             assert states.grad is not None
-            hidden_grad[chunk.positions] = states.grad
+            hidden_grad.index_add_(0, chunk.positions, states.grad)
             sums += torch.stack([(logprobs - sampled[terms]).abs(), importance >= cap, kl]).detach().sum(1)
         hidden.backward(hidden_grad)
         return sums

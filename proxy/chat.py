@@ -8,6 +8,11 @@ from trees.messages import Message
 Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
 
 
+def function_tool(name: str, description: str | None, parameters: dict[str, Any] | None) -> Tool:
+    function = {"name": name, "description": description, "parameters": parameters}
+    return {"type": "function", "function": {key: value for key, value in function.items() if value is not None}}
+
+
 @dataclass(frozen=True)
 class Chat:
     messages: list[Message]
@@ -16,6 +21,14 @@ class Chat:
     temperature: float | None = None
     stop: tuple[str, ...] = ()
     parallel_tool_calls: bool = True
+    schema: dict[str, Any] | None = None  # the reply is JSON of this shape
+    must_call: tuple[str, ...] = ()  # the reply is a call of one of these tools
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.must_call) - {tool["function"]["name"] for tool in self.tools}:
+            raise Refusal(f"tool_choice: {min(unknown)} is not among the tools")
+        if self.schema is not None and self.tools:
+            raise Refusal("response_format together with tools is not supported")
 
 
 @dataclass(frozen=True)
@@ -39,3 +52,13 @@ class Overflow(Refusal):
     def __init__(self, tokens: int, limit: int) -> None:
         super().__init__(f"prompt is too long: {tokens} tokens > {limit} maximum")
         self.tokens, self.limit = tokens, limit
+
+
+def choose_tools(tools: list[Tool], choice: str | None, name: str | None = None) -> dict[str, Any]:
+    """`Chat`'s `tools` and `must_call` for a tool_choice: auto, none, required, or the `name` of one tool."""
+    if name:
+        return {"tools": tools, "must_call": (name,)}
+    if choice not in (None, "auto", "none", "required") or (choice == "required" and not tools):
+        raise Refusal(f"tool_choice: {choice} is not supported{'' if tools else ' without tools'}")
+    required = tuple(tool["function"]["name"] for tool in tools) if choice == "required" else ()
+    return {"tools": [] if choice == "none" else tools, "must_call": required}

@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-from trees.records import Floats, Tokens
+from trees.records import Allowed, Floats, Tokens
 from trees.wire import record
 
 Finish = Literal["end", "stop", "length", "cancelled"]  # an end token, a stop string, the limit, the caller
@@ -13,10 +13,11 @@ class SampleRequest:
     id: str
     prompt: Tokens
     max_tokens: int
-    temperature: float  # the only shaping there is, so that the learner can give the same probabilities
+    temperature: float  # there is no top-k or top-p, so the learner can give the same probabilities
     seed: int
     end_ids: tuple[int, ...] = ()
     stop: tuple[str, ...] = ()
+    grammar: str | None = None  # in llguidance's form
 
 
 @record
@@ -26,6 +27,7 @@ class Sample:
     versions: Tokens
     finish: Finish
     waited: float = 0.0  # seconds spent queued or paused, which do not count against the agent
+    allowed: Allowed | None = None
 
 
 class Engine(Protocol):

@@ -1,12 +1,13 @@
 """The proxy as training uses it: a session for each rollout, named by its API key."""
 
 import secrets
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from proxy.engine import Engine
-from proxy.rendering.renderer import Renderer
+from proxy.responder import Responder
 from proxy.server import start_server
-from proxy.session import Capture, Sampling, Session
+from proxy.session import Capture, Session
+from trees.filters import SideSign
 from trees.wire import record
 
 
@@ -19,7 +20,7 @@ class Access:
 class Recording(Protocol):
     """A `Recorder`, in this process or another."""
 
-    async def open(self, seed: str) -> Access: ...
+    async def open(self, seed: str, side_signs: Sequence[SideSign] = ()) -> Access: ...
 
     async def waited(self, key: str) -> float: ...
 
@@ -27,8 +28,8 @@ class Recording(Protocol):
 
 
 class Recorder:
-    def __init__(self, renderer: Renderer, engine: Engine, sampling: Sampling) -> None:
-        self._renderer, self._engine, self._sampling = renderer, engine, sampling
+    def __init__(self, responder: Responder, secrets: Mapping[str, str] | None = None) -> None:
+        self._responder, self._secrets = responder, secrets
         self._sessions: dict[str, Session] = {}
 
     async def __aenter__(self) -> "Recorder":
@@ -38,9 +39,9 @@ class Recorder:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
-    async def open(self, seed: str) -> Access:
+    async def open(self, seed: str, side_signs: Sequence[SideSign] = ()) -> Access:
         key = f"sk-{secrets.token_hex(20)}"
-        self._sessions[key] = Session(self._renderer, self._engine, self._sampling, seed)
+        self._sessions[key] = Session(self._responder, seed, side_signs, self._secrets)
         return Access(key, self._port)
 
     async def waited(self, key: str) -> float:

@@ -4,16 +4,20 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-import orjson
 from aiohttp import web
 
 from proxy.chat import Refusal
-from proxy.dialects import Exchange, Json
+from proxy.dialects import Exchange, Json, dumps
 from proxy.dialects.chat_completions import ChatCompletions
+from proxy.dialects.messages import Messages
+from proxy.dialects.responses import Responses
 from proxy.session import Pending, Session
+from trees.redaction import redact
 
 DIALECTS: dict[str, type[Exchange]] = {
     "/v1/chat/completions": ChatCompletions,
+    "/v1/messages": Messages,
+    "/v1/responses": Responses,
 }
 MAX_BODY_MB = 64
 KEEP_ALIVE_SECONDS = 10.0
@@ -26,6 +30,7 @@ async def start_server(sessions: Sessions, port: int = 0) -> tuple[web.AppRunner
     app = web.Application(client_max_size=MAX_BODY_MB << 20)
     for path, dialect in DIALECTS.items():
         app.router.add_post(path, partial(_handle, sessions, dialect))
+    app.router.add_post("/v1/messages/count_tokens", partial(_handle, sessions, Messages, counting=True))
     app.router.add_get("/v1/models", partial(_models, sessions))
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=1)
     await runner.setup()
@@ -33,11 +38,15 @@ async def start_server(sessions: Sessions, port: int = 0) -> tuple[web.AppRunner
     return runner, runner.addresses[0][1]
 
 
-async def _handle(sessions: Sessions, dialect: type[Exchange], request: web.Request) -> web.StreamResponse:
+async def _handle(
+    sessions: Sessions, dialect: type[Exchange], request: web.Request, counting: bool = False
+) -> web.StreamResponse:
     try:
         session = _authorise(sessions, request)
-        exchange = dialect(await request.read())
-        pending = session.start(exchange.chat)
+        exchange = dialect(redact(await request.read(), session.secrets))
+        if counting:
+            return _json({"input_tokens": session.count_tokens(exchange.chat)})
+        pending = session.start(exchange.chat, request.headers)
     except Refusal as refusal:
         return _error(dialect, refusal)
     except web.HTTPRequestEntityTooLarge:
@@ -60,7 +69,7 @@ async def _respond(
     while not (await asyncio.wait([pending.task], timeout=KEEP_ALIVE_SECONDS if exchange.stream else None))[0]:
         if not stream.prepared:
             await stream.prepare(request)
-            await stream.write(exchange.opening())
+            await stream.write(exchange.opening(None))
         await stream.write(exchange.keep_alive())
     reply = pending.task.result()
     if isinstance(reply, Refusal):
@@ -73,7 +82,7 @@ async def _respond(
     session.deliver(pending)  # before the write, since the next request may follow it at once
     if not exchange.stream:
         return _json(exchange.response(reply))
-    opening = b"" if stream.prepared else exchange.opening()
+    opening = b"" if stream.prepared else exchange.opening(reply)
     await stream.prepare(request)
     await stream.write_eof(opening + b"".join(exchange.events(reply)))
     return stream
@@ -99,4 +108,4 @@ def _error(dialect: type[Exchange], refusal: Refusal) -> web.Response:
 
 
 def _json(body: Json, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+    return web.Response(body=dumps(body), status=status, content_type="application/json")

@@ -1,34 +1,24 @@
-"""The calls of one rollout: each is rendered, sampled and recorded token for token."""
+"""The calls of one rollout: where each stands among the others, and the record of it."""
 
 import asyncio
+import json
 import random
-import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from secrets import token_hex
 from typing import Any
 
-import numpy as np
-
-from proxy.chat import Chat, Overflow, Refusal, Reply
-from proxy.engine import Engine, Sample, SampleRequest
-from proxy.rendering.renderer import Prompt, Renderer, Turn
-from trees.filters import UNDELIVERED
+from proxy.chat import Chat, Refusal, Reply, Tool
+from proxy.rendering.renderer import Prompt, Turn
+from proxy.responder import Answer, Responder
+from trees.filters import UNDELIVERED, SideSign
 from trees.lineage import Lineage, Trace, digest
 from trees.messages import Message
 from trees.records import Call, as_tokens, common_length, messages_of, tokens_of
 from trees.wire import record
 
 MAX_CALLS = 2000  # in one rollout
-MAX_STOPS, MAX_STOP_LENGTH = 16, 256
-CHARACTERS_A_TOKEN = 64  # more than any tokenizer reaches on real text
-
-
-@record
-class Sampling:
-    temperature: float | None  # None leaves it to the client, which training never does
-    max_new_tokens: int
-    context_length: int
 
 
 @record
@@ -41,48 +31,46 @@ class Capture:
 class Pending:
     """A call under way. Its reply does not count as delivered until `Session.deliver`."""
 
-    request: SampleRequest
+    id: str
+    chat: Chat
     trace: Trace
-    prompt: Prompt
-    index: int = -1
-    as_sampled: bool = False  # the client is given all that was sampled
+    side: str
     task: asyncio.Task[Reply | Refusal] = field(init=False)
+    answer: Answer = field(init=False)
+    index: int = field(init=False)
 
 
 class Session:
-    def __init__(self, renderer: Renderer, engine: Engine, sampling: Sampling, seed: str | None = None) -> None:
+    def __init__(
+        self,
+        responder: Responder,
+        seed: str | None = None,
+        side_signs: Sequence[SideSign] = (),
+        secrets: Mapping[str, str] | None = None,
+    ) -> None:
         self.calls: list[Call] = []
-        self._renderer, self._engine, self._sampling = renderer, engine, sampling
-        self._seeds = random.Random(seed)
+        self.secrets, self.count_tokens = secrets or {}, responder.count_tokens
+        self._responder, self._side_signs, self._seeds = responder, side_signs, random.Random(seed)
         self._lineage = Lineage()
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
+        self._tools: list[list[Tool]] = []  # of each call
         self._pending: set[Pending] = set()
         self._closed, self._fault = False, ""
         self._waited = self._waited_until = 0.0
 
-    def start(self, chat: Chat) -> Pending:
-        """Render a request and begin to sample its reply."""
-        sampling = self._sampling
-        self._admit(chat)
-        trace = self._lineage.trace(chat.messages, chat.tools)
-        messages = list(chat.messages)
+    def start(self, chat: Chat, headers: Mapping[str, str] | None = None) -> Pending:
+        if self._closed:
+            raise Refusal("this rollout has finished", 401)
+        if len(self.calls) + len(self._pending) >= MAX_CALLS:
+            raise Refusal(f"a rollout may make {MAX_CALLS} calls")
+        trace, messages = self._lineage.trace(chat.messages, chat.tools), list(chat.messages)
         for position, index in trace.intact.items():  # the harness may have left the reasoning out
             if reasoning := self.calls[index].reply.reasoning:
                 messages[position] = replace(messages[position], reasoning=reasoning)
-        prompt = self._renderer.render(messages, chat.tools, self._turns(trace))
-        if (room := sampling.context_length - len(prompt.ids)) < 1:
-            raise Overflow(len(prompt.ids), sampling.context_length)
-        request = SampleRequest(
-            secrets.token_hex(8),
-            prompt.ids,
-            min(room, sampling.max_new_tokens, chat.max_tokens or room),
-            next(t for t in (sampling.temperature, chat.temperature, 1.0) if t is not None),
-            self._seeds.getrandbits(63),
-            self._renderer.end_ids,
-            chat.stop,
-        )
-        pending = Pending(request, trace, prompt)
-        pending.task = asyncio.create_task(self._answer(pending, replace(chat, messages=messages)))
+        side = next((sign.kind for sign in self._side_signs if sign.marks(headers or {}, messages)), "")
+        pending = Pending(token_hex(8), replace(chat, messages=messages), trace, side)
+        answer = self._responder.respond(pending.id, pending.chat, self._turns(trace), self._seeds.getrandbits(63))
+        pending.task = asyncio.create_task(self._finish(pending, answer))
         self._pending.add(pending)
         pending.task.add_done_callback(lambda _: self._pending.discard(pending))
         return pending
@@ -91,13 +79,13 @@ class Session:
         """The reply has been written to a live connection, so it can train and be echoed."""
         call = self.calls[pending.index] = replace(self.calls[pending.index], dropped=None)
         self._lineage.add(pending.index, pending.trace, call.reply)
-        if pending.as_sampled:
-            self._marks[pending.index] = pending.prompt.mark
+        if pending.answer.as_sampled:
+            self._marks[pending.index] = pending.answer.prompt.mark
 
     async def abandon(self, pending: Pending) -> None:
         """Stop sampling a reply that nobody will read."""
         while not pending.task.done():
-            await self._engine.cancel(pending.request.id)
+            await self._responder.cancel(pending.id)
             await asyncio.wait([pending.task], timeout=0.5)  # the cancellation may overtake the request
 
     async def waited(self) -> float:
@@ -111,18 +99,6 @@ class Session:
         await asyncio.gather(*map(self.abandon, self._pending))
         return Capture(tuple(self.calls), self._fault)
 
-    def _admit(self, chat: Chat) -> None:
-        if self._closed:
-            raise Refusal("this rollout has finished", 401)
-        if len(self.calls) + len(self._pending) >= MAX_CALLS:
-            raise Refusal(f"a rollout may make {MAX_CALLS} calls")
-        if len(chat.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in chat.stop):
-            raise Refusal(f"stop: at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
-        # Tokenising a huge request would hold up every other rollout.
-        characters = sum(len(m.content) + sum(len(c.arguments) for c in m.tool_calls) for m in chat.messages)
-        if characters > CHARACTERS_A_TOKEN * self._sampling.context_length:
-            raise Overflow(characters // 4, self._sampling.context_length)
-
     def _turns(self, trace: Trace) -> Iterator[Turn]:
         for position, index in reversed(trace.intact.items()):
             if index in self._marks:
@@ -130,40 +106,29 @@ class Session:
                 prompt = Prompt(tokens_of(self.calls, index)[: call.prompt_length], self._marks[index])
                 yield Turn(position, prompt, call.output_ids)
 
-    async def _answer(self, pending: Pending, chat: Chat) -> Reply | Refusal:
+    async def _finish(self, pending: Pending, answering: Awaitable[Answer]) -> Reply | Refusal:
         started = time.monotonic()
         try:
-            sample = await self._engine.sample(pending.request)
-            _check(sample)
-            reply, pending.as_sampled = self._read(pending.prompt, sample, chat)
+            answer = pending.answer = await answering
+        except Refusal as refusal:
+            return refusal
         except Exception as error:  # whatever it was, the agent did not cause it
             self._fault = f"the engine failed: {error}"
             return Refusal("the model's engine failed", 503)
-        until = started + sample.waited  # calls that wait side by side count once
+        until = started + answer.sample.waited  # calls that wait side by side count once
         self._waited += max(0.0, until - max(started, self._waited_until))
         self._waited_until = max(self._waited_until, until)
-        pending.index = len(self.calls)
-        self.calls.append(self._record(pending, chat, sample, reply.message))
-        return Refusal("this rollout has finished", 401) if sample.finish == "cancelled" else reply
+        self._record(pending)
+        return Refusal("this rollout has finished", 401) if answer.sample.finish == "cancelled" else answer.reply
 
-    def _read(self, prompt: Prompt, sample: Sample, chat: Chat) -> tuple[Reply, bool]:
-        ids, stop = sample.ids, None
-        if sample.finish == "stop":  # tokenised again only to be parsed: the record keeps the sampled ids
-            text = self._renderer.vocabulary.decode(ids)
-            cut, stop = min(((text.find(stop), stop) for stop in chat.stop if stop in text), default=(None, None))
-            ids = self._renderer.vocabulary.encode(text[:cut])
-        sampled = self._renderer.parse(prompt.ids, ids, chat.tools)
-        message = sampled if chat.parallel_tool_calls else replace(sampled, tool_calls=sampled.tool_calls[:1])
-        finish: Any = "tool_calls" if message.tool_calls and sample.finish != "length" else sample.finish
-        return Reply(message, finish, len(prompt.ids), len(sample.ids), stop), stop is None and message == sampled
-
-    def _record(self, pending: Pending, chat: Chat, sample: Sample, reply: Message) -> Call:
-        trace, ids = pending.trace, pending.prompt.ids
-        base = len(self.calls) - 1 if trace.parent is None and self.calls else trace.parent
+    def _record(self, pending: Pending) -> None:
+        chat, parent, ids, sample = pending.chat, pending.trace.parent, pending.answer.prompt.ids, pending.answer.sample
+        base = len(self.calls) - 1 if parent is None and self.calls else parent
         shared_tokens = common_length(as_tokens([]) if base is None else tokens_of(self.calls, base), ids)
         shared_messages = _shared([] if base is None else messages_of(self.calls, base), chat.messages)
+        same_tools = base is not None and self._tools[base] == chat.tools
         names = sorted(tool["function"]["name"] for tool in chat.tools)
-        return Call(
+        call = Call(
             base,
             shared_tokens,
             ids[shared_tokens:].copy(),
@@ -172,23 +137,21 @@ class Session:
             sample.ids,
             sample.logprobs,
             sample.versions,
-            reply,
-            trace.parent,
-            request=trace.digest,
+            pending.answer.reply.message,
+            parent,
+            request=pending.trace.digest,
             system=digest(chat.messages[0].content if chat.messages[0].role == "system" else ""),
             tools=digest(*names) if names else "",
             dropped=UNDELIVERED,
+            side=pending.side,
+            offered=None if same_tools else json.dumps(chat.tools),
+            allowed=sample.allowed,
         )
+        pending.index = len(self.calls)
+        self.calls.append(call)
+        self._tools.append(self._tools[base] if base is not None and same_tools else chat.tools)
 
 
 def _shared(earlier: Sequence[Message], later: Sequence[Message]) -> int:
     pairs = zip(earlier, later, strict=False)
     return next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(earlier), len(later)))
-
-
-def _check(sample: Sample) -> None:
-    """A value that the engine did not give is never made up."""
-    if not len(sample.ids) and sample.finish != "cancelled":
-        raise ValueError("it returned no tokens")
-    if not len(sample.ids) == len(sample.logprobs) == len(sample.versions) or not np.isfinite(sample.logprobs).all():
-        raise ValueError("it did not return a log-probability and a version for each token")

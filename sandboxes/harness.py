@@ -1,56 +1,92 @@
 """A harness, and the job that runs it on a task."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+import json
+import shlex
+from collections.abc import Mapping
+from dataclasses import field, replace
 
-from sandboxes.job import PROXY_PORT, PYTHON, SUPPORT, Finished, Job
+from sandboxes.installs import Install
+from sandboxes.job import ENV_FILE, SUPPORT, Finished, Image, Job
+from sandboxes.presets import PRESETS
+from sandboxes.presets.preset import MCP_CONFIG, URL, Briefing, Launch, Options, Traits
 from trees.filters import Train
 from trees.records import Outcome
 from trees.wire import record
 
 
 @record
+class Program:
+    """A user's command with what it needs: a harness, or an MCP server."""
+
+    command: str = ""
+    files: dict[str, bytes] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+    install: Install | None = None
+
+
+@record
 class Harness:
     name: str
-    command: str
-    files: dict[str, bytes]  # in the workspace while it runs, and left out of what is graded
-    support: dict[str, bytes]
+    preset: str  # empty for a command
+    program: Program
     train: Train
-
-    def job(
-        self,
-        prompt: str,
-        files: Mapping[str, bytes],
-        timeout: float,
-        key: str,
-        proxy_port: int,
-        extra_time: Callable[[], Awaitable[float]],
-    ) -> Job:
-        url = f"http://127.0.0.1:{PROXY_PORT}"
-        env = {
-            "OPENAI_BASE_URL": f"{url}/v1",
-            "OPENAI_API_KEY": key,
-            "ANTHROPIC_BASE_URL": url,
-            "ANTHROPIC_API_KEY": key,
-        }
-        return Job(
-            self.command,
-            timeout,
-            stdin=prompt.encode(),
-            env=env,
-            files={**files, **self.files},
-            support=self.support,
-            keep_workspace=True,
-            leave_out=tuple(self.files),
-            proxy_port=proxy_port,
-            extra_time=extra_time,
-        )
+    options: Options = field(default_factory=Options)
+    image: Image | None = None
+    weight: float = 1.0
 
 
-def shell(max_turns: int = 30) -> Harness:
-    program = (Path(__file__).parent / "inside" / "shell_agent.py").read_bytes()
-    command = f"exec {PYTHON} -I -S {SUPPORT}/shell_agent.py {max_turns}"
-    return Harness("shell", command, {}, {"shell_agent.py": program}, "main")
+def harness_job(harness: Harness, base: Job, briefing: Briefing, servers: Mapping[str, Program]) -> Job:
+    """`base` holds what comes from the task and the campaign: its place, files, variables, limits and routes."""
+    preset, program = PRESETS.get(harness.preset), harness.program
+    launch = preset.launch(briefing, harness.options) if preset else Launch(program.command)
+    env = {
+        "OPENAI_BASE_URL": f"{URL}/v1",
+        "OPENAI_API_KEY": briefing.key,
+        "ANTHROPIC_BASE_URL": URL,
+        "ANTHROPIC_API_KEY": briefing.key,
+        "MCP_CONFIG": MCP_CONFIG,
+        "DO_NOT_TRACK": "1",
+    }
+    listing = {"mcpServers": {name: {"command": path, "args": []} for name, path in briefing.mcp.items()}}
+    texts = launch.files | {MCP_CONFIG: json.dumps(listing)}
+    files = {**base.files, **program.files} | {path: text.encode() for path, text in texts.items()}
+    for name, server in servers.items():
+        files |= _server_files(name, server)
+    return replace(
+        base,
+        command=launch.command,
+        place=replace(base.place, image=harness.image) if harness.image else base.place,
+        stdin=briefing.prompt.encode(),
+        env=dict(base.env) | env | launch.env | program.env,
+        files=files,
+        installs=tuple(dict.fromkeys(installs_of(harness) + [s.install for s in servers.values() if s.install])),
+        path=(f"{program.install.mount}/bin",) if program.install else (),
+        keep_workspace=True,
+        leave_out=tuple(program.files),
+    )
+
+
+def installs_of(harness: Harness) -> list[Install]:
+    return [install for install in (traits_of(harness).install, harness.program.install) if install]
+
+
+def traits_of(harness: Harness) -> Traits:
+    return PRESETS[harness.preset].TRAITS if harness.preset else Traits()
+
+
+def server_path(name: str) -> str:
+    return f"{SUPPORT}/mcp/{name}.sh"
+
+
+def _server_files(name: str, server: Program) -> dict[str, bytes]:
+    """Harnesses hand a server few of their variables, so its script brings back those that the job began with."""
+    folder = f"{SUPPORT}/mcp/{name}"
+    lines = ["#!/bin/bash", f"while IFS= read -rd '' pair; do export \"$pair\"; done <{ENV_FILE} 2>/dev/null"]
+    lines += [f"export {key}={shlex.quote(value)}" for key, value in server.env.items()]
+    lines += [f"export PATH={server.install.mount}/bin:$PATH"] if server.install else []
+    lines += [f"cd {folder}"] if server.files else []
+    script = "\n".join([*lines, server.command, ""]).encode()
+    return {server_path(name): script} | {f"{folder}/{path}": content for path, content in server.files.items()}
 
 
 def outcome_of(finished: Finished) -> Outcome:

@@ -7,17 +7,21 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-WORKSPACE = "/workspace"
-SUPPORT = "/arborl"  # read-only
-PYTHON = "/usr/bin/python3"
-PROXY_PORT = 18787  # on the sandbox's own loopback
+from sandboxes.installs import Install
+from trees.wire import record
+
+SUPPORT = "/arborl"  # our own files in a sandbox
+PYTHON = f"{SUPPORT}/python"  # whichever one the sandbox has for us
+ENV_FILE = f"{SUPPORT}/env"  # the variables that the command began with
+HOME = "/tmp/home"
+PROXY_PORT, EGRESS_PORT = 18787, 18788  # on the sandbox's own loopback
 
 
 class SandboxFault(Exception):
     """The sandbox failed, and what ran in it is not to blame."""
 
 
-def _inside_workspace(name: str) -> str:
+def inside_workspace(name: str) -> str:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name or name.endswith("/"):
         raise ValueError(f"{name!r} is not the name of a file inside the workspace")
@@ -32,7 +36,7 @@ def _runnable(command: str) -> str:
     return command
 
 
-FileName = Annotated[str, AfterValidator(_inside_workspace)]
+FileName = Annotated[str, AfterValidator(inside_workspace)]
 Command = Annotated[str, AfterValidator(_runnable)]
 
 
@@ -40,18 +44,44 @@ async def _no_extra_time() -> float:
     return 0.0
 
 
+@record
+class Image:
+    name: str = ""  # to pull, or
+    context: str = ""  # a folder with a Dockerfile, to build
+    build_timeout: float = 600.0
+
+
+@record
+class Place:
+    """Where a task's commands run. What is not given is as the campaign or the image has it."""
+
+    workdir: str = "/workspace"
+    image: Image | None = None
+    whole: bool = False  # the work is the image's whole container, and not just `workdir`
+    user: str = ""
+    cpus: float | None = None
+    memory_mb: int | None = None
+    disk_mb: int | None = None
+    offline: bool = False  # no granted hosts
+    keep_services: bool = False
+
+
 @dataclass(frozen=True)
 class Job:
     command: str  # for bash, in the workspace
     timeout: float
+    place: Place = field(default_factory=Place)
     stdin: bytes = b""
     env: Mapping[str, str] = field(default_factory=dict)
     workspace: bytes = b""  # to start from, as an earlier job left it
+    clear: tuple[str, ...] = ()  # folders that start empty
     files: Mapping[str, bytes] = field(default_factory=dict)  # they replace whatever is in their place
-    support: Mapping[str, bytes] = field(default_factory=dict)  # files for SUPPORT
+    installs: tuple[Install, ...] = ()
+    path: tuple[str, ...] = ()  # folders for the front of PATH
     keep_workspace: bool = False
     leave_out: tuple[str, ...] = ()  # of the kept workspace
-    proxy_port: int | None = None  # on the host's loopback: the only place that the job can reach
+    proxy_port: int | None = None  # on the host's loopback
+    hosts: tuple[str, ...] | None = None  # granted. With None, there is no way to ask for one
     extra_time: Callable[[], Awaitable[float]] = _no_extra_time  # seconds so far that do not count
 
 
@@ -61,7 +91,8 @@ class Finished:
     limit: str  # time, memory, disk, output or, if the job broke its sandbox, sandbox
     stdout: str  # the end of each
     stderr: str
-    workspace: bytes  # an archive that only a sandbox ever opens
+    workspace: bytes  # an archive that only a sandbox ever opens, or the id of a whole container
+    refused_hosts: tuple[str, ...] = ()
 
     @property
     def output(self) -> str:

@@ -10,3 +10,11 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    from tests.docker_engine import private_engine
+
+    with private_engine() as client:
+        yield client

@@ -12,7 +12,8 @@ from proxy.recorder import Recorder
 from proxy.rendering.known import KnownRenderer
 from proxy.rendering.template import TemplateRenderer
 from proxy.rendering.vocabulary import Vocabulary
-from proxy.session import Sampling
+from proxy.responder import Sampling
+from proxy.tokens import TokenResponder
 from tests.models import CHATML, real_template, tiny_tokenizer
 from trees.records import as_tokens
 
@@ -68,14 +69,16 @@ class ScriptedEngine:
 
 
 @asynccontextmanager
-async def scripted_proxy(*replies, family="plain", context=4096, max_new_tokens=1000, waited=0.0):
+async def scripted_proxy(*replies, family="plain", context=4096, max_new_tokens=1000, waited=0.0, secrets=None):
     """A real proxy on loopback, with one rollout open."""
     renderer = renderer_for(family) if isinstance(family, str) else family
     engine = ScriptedEngine(renderer, replies, waited)
-    async with Recorder(renderer, engine, Sampling(0.7, max_new_tokens, context)) as recorder:
+    sampling = Sampling(0.7, max_new_tokens, context)
+    async with Recorder(TokenResponder(renderer, engine, sampling), secrets) as recorder:
         access = await recorder.open("seed")
         yield SimpleNamespace(
             recorder=recorder,
+            sampling=sampling,
             engine=engine,
             renderer=renderer,
             key=access.key,

@@ -1,10 +1,12 @@
 """The three filters: side calls, dead retries, and rollouts that are mostly retries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
+from trees.messages import Message
 from trees.records import Call
+from trees.wire import record
 
 Train = Literal["main", "all"]
 
@@ -15,6 +17,20 @@ TOO_MANY_RETRIES = "too_many_retries"
 FAULT = "fault"
 
 MAX_DEAD_LEAVES = 8
+
+
+@record
+class SideSign:
+    """How a harness marks one kind of side call: by `text` in a header, or else in the first user message."""
+
+    kind: Literal["subagent", "summary", "title"]
+    header: str = ""
+    text: str = ""
+
+    def marks(self, headers: Mapping[str, str], messages: Sequence[Message]) -> bool:
+        if self.header:
+            return self.header in headers and self.text in headers[self.header]
+        return self.text in next((message.content for message in messages if message.role == "user"), "")
 
 
 def filter_calls(calls: Sequence[Call], train: Train) -> tuple[Call, ...]:
@@ -42,7 +58,7 @@ def retried_too_often(calls: Sequence[Call], advantage: float) -> bool:
 
 def main_line(calls: Sequence[Call]) -> set[int]:
     """The delivered calls of the agent itself, as against its sub-agents, summaries and titles."""
-    delivered = {i: call for i, call in enumerate(calls) if call.dropped != UNDELIVERED}
+    delivered = {i: call for i, call in enumerate(calls) if call.dropped != UNDELIVERED and not call.side}
     if not delivered:
         return set()
     first = _first_main_call(delivered)

@@ -9,7 +9,7 @@ from typing import Any
 
 from trees.messages import Message, ToolCall
 
-_LINE_END_SPACE = re.compile(r"(?<![ \t\r])[ \t\r]+$", re.MULTILINE)
+_CD = re.compile(r"^cd \S+ && ")  # Claude Code takes this off a command when it is already there
 
 
 def digest(*parts: str) -> str:
@@ -66,7 +66,7 @@ def _is_echo(message: Message, gist: str, reply: Message) -> bool:
 
 
 def _gist(message: Message) -> str:
-    """A reply less what harnesses tidy: outer and trailing space, key order, JSON spacing, nulls."""
+    """A reply less what harnesses tidy: outer and trailing space, key order, JSON spacing, defaults."""
     return digest(_tidy(message.content), *(_call_gist(call) for call in message.tool_calls))
 
 
@@ -74,9 +74,17 @@ def _call_gist(call: ToolCall) -> str:
     arguments = call.parsed_arguments()
     if arguments is None:
         return digest(call.name, call.arguments)
-    given = {key: value for key, value in arguments.items() if value is not None}
+    given = {
+        key: _trim_lines(_CD.sub("", value)) if isinstance(value, str) else value
+        for key, value in arguments.items()
+        if value is not None and value is not False
+    }
     return digest(call.name, json.dumps(given, sort_keys=True))
 
 
 def _tidy(text: str) -> str:
-    return _LINE_END_SPACE.sub("", text).strip()
+    return _trim_lines(text).strip()
+
+
+def _trim_lines(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.split("\n"))

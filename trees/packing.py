@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trees.forest import Forest, depth_first, merge
-from trees.records import Call, Floats, Tokens, common_length, tokens_of
+from trees.records import Call, Floats, Tokens, as_tokens, common_length, tokens_of
 from trees.wire import record
 
 
@@ -20,6 +20,8 @@ class Pack:
     sampler_logprobs: Floats
     advantages: Floats
     weights: Floats  # each term's share of the loss
+    masks: tuple[bytes, ...]  # of allowed tokens, for terms sampled under a grammar
+    mask_rows: Tokens  # each term's mask, or -1
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,14 @@ def _pack(paths: Sequence[Path]) -> Pack:
     forest, places = merge([path.inputs for path in paths])
     terms = [(path, place, call) for path, place in zip(paths, places, strict=True) for call in path.calls]
     counts = [len(call.output_ids) for _, _, call in terms]
+    masks: dict[bytes, int] = {}
+
+    def mask_rows(call: Call) -> Tokens:
+        if not call.allowed:
+            return np.full(len(call.output_ids), -1, np.int32)
+        return as_tokens([masks.setdefault(mask, len(masks)) for mask in call.allowed.unpacked()])[call.allowed.rows]
+
+    rows = np.concatenate([mask_rows(call) for _, _, call in terms])
     return Pack(
         forest,
         positions=np.concatenate([place[call.prompt_length - 1 : call.length - 1] for _, place, call in terms]),
@@ -73,4 +83,6 @@ def _pack(paths: Sequence[Path]) -> Pack:
         sampler_logprobs=np.concatenate([call.logprobs for _, _, call in terms]),
         advantages=np.repeat(np.array([path.advantage for path, _, _ in terms], np.float32), counts),
         weights=np.repeat(np.array([path.weight for path, _, _ in terms], np.float32), counts),
+        masks=tuple(masks),
+        mask_rows=rows,
     )

@@ -1,7 +1,9 @@
 """An unpatched `transformers` model, run on trees. A model that would not be exact is refused."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
@@ -27,6 +29,17 @@ def choose_dtype(name: Precision, device: torch.device) -> torch.dtype:
     else:
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def restrict(logits: Tensor, masks: Sequence[bytes | None]) -> Tensor:
+    """Rule out, in each row that has a mask, the tokens whose bits are not set."""
+    if not any(masks):
+        return logits
+    banned = np.zeros(logits.shape, np.bool_)
+    for row, mask in enumerate(masks):
+        if mask:
+            banned[row] = np.unpackbits(np.frombuffer(mask, np.uint8), count=logits.shape[1], bitorder="little") == 0
+    return logits.masked_fill(torch.from_numpy(banned).to(logits.device), -torch.inf)
 
 
 class Policy:

@@ -1,7 +1,9 @@
 """What is recorded of a rollout. The ledger stores these records, so their fields are its format."""
 
+import json
+import zlib
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +26,24 @@ def common_length(a: Tokens, b: Tokens) -> int:
     length = min(len(a), len(b))
     differences = np.flatnonzero(a[:length] != b[:length])
     return int(differences[0]) if len(differences) else length
+
+
+@record
+class Allowed:
+    """Under a grammar, the tokens that could have been drawn at each step. The learner normalises over the same."""
+
+    masks: bytes  # the distinct ones, one bit a token, compressed
+    rows: Tokens  # for each sampled token, which of them
+
+    @classmethod
+    def of(cls, masks: Sequence[bytes]) -> "Allowed":
+        distinct = {mask: row for row, mask in enumerate(dict.fromkeys(masks))}
+        return cls(zlib.compress(b"".join(distinct), 1), as_tokens([distinct[mask] for mask in masks]))
+
+    def unpacked(self) -> list[bytes]:
+        joined = zlib.decompress(self.masks)
+        size = len(joined) // (int(self.rows.max()) + 1)
+        return [joined[start : start + size] for start in range(0, len(joined), size)]
 
 
 @record
@@ -52,6 +72,9 @@ class Call:
     system: str
     tools: str
     dropped: str | None = None
+    side: str = ""  # subagent, summary or title, if the harness said so
+    offered: str | None = None  # the tools as JSON, unless they are the same as its base's
+    allowed: Allowed | None = None
 
     @property
     def prompt_length(self) -> int:
@@ -98,6 +121,10 @@ def messages_of(calls: Sequence[Call], index: int) -> list[Message]:
     for call in reversed(_bases(calls, index)):
         messages[call.shared_messages :] = [*call.new_messages, call.reply]
     return messages
+
+
+def tools_of(calls: Sequence[Call], index: int) -> list[dict[str, Any]]:
+    return json.loads(next((call.offered for call in _bases(calls, index) if call.offered), "[]"))
 
 
 def _bases(calls: Sequence[Call], index: int) -> list[Call]:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from proxy.chat import Chat, Overflow, Refusal, Reply
-from proxy.dialects import Json, event, read_body
+from proxy.chat import Chat, Refusal, Reply, choose_tools, function_tool
+from proxy.dialects import Json, event, openai_error, read_body, schema_of
 from trees.messages import Message, ToolCall
 
 FINISH_REASONS = {"end": "stop", "stop": "stop", "tool_calls": "tool_calls", "length": "length"}
@@ -62,13 +62,18 @@ class WireTool(BaseModel):
     function: Function
 
 
+class Format(BaseModel):
+    type: str
+    json_schema: Json = {}
+
+
 class Request(BaseModel):
     model: str | None = None
     messages: list[WireMessage] = Field(min_length=1)
     tools: list[WireTool] | None = None
-    tool_choice: str | Json | None = None
+    tool_choice: str | WireTool | None = None
     parallel_tool_calls: bool | None = None
-    response_format: Json | None = None
+    response_format: Format | None = None
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0, le=100)
@@ -84,22 +89,26 @@ class ChatCompletions:
     def __init__(self, body: bytes) -> None:
         request = read_body(body, Request)
         unsupported = {
-            "tool_choice other than auto or none": request.tool_choice not in (None, "auto", "none"),
-            "response_format other than text": (request.response_format or {}).get("type", "text") != "text",
             "n other than 1": request.n not in (None, 1),
             "logprobs": request.logprobs,
             "functions, the older form of tools,": request.functions,
         }
         if asked := next((name for name, asked in unsupported.items() if asked), None):
             raise Refusal(f"{asked} is not supported")
-        tools = [] if request.tool_choice == "none" else request.tools or []
+        tools = [function_tool(**dict(tool.function)) for tool in request.tools or ()]
+        choice, shape = request.tool_choice, request.response_format
         self.chat = Chat(
             [message.message() for message in request.messages],
-            [{"type": "function", "function": {k: v for k, v in tool.function if v is not None}} for tool in tools],
-            request.max_completion_tokens or request.max_tokens,
-            request.temperature,
-            tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop or ())),
-            request.parallel_tool_calls is not False,
+            max_tokens=request.max_completion_tokens or request.max_tokens,
+            temperature=request.temperature,
+            stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop or ())),
+            parallel_tool_calls=request.parallel_tool_calls is not False,
+            schema=schema_of(shape.type, shape.json_schema.get("schema")) if shape else None,
+            **(
+                choose_tools(tools, None, choice.function.name)
+                if isinstance(choice, WireTool)
+                else choose_tools(tools, choice)
+            ),
         )
         self.stream = bool(request.stream)
         self._stream_usage = (request.stream_options or {}).get("include_usage")
@@ -110,7 +119,7 @@ class ChatCompletions:
         choice = {"index": 0, "message": _message(reply), "finish_reason": FINISH_REASONS[reply.finish]}
         return self._head | {"object": "chat.completion", "choices": [choice], "usage": _usage(reply)}
 
-    def opening(self) -> bytes:
+    def opening(self, reply: Reply | None) -> bytes:
         return self._delta({"role": "assistant"})
 
     def keep_alive(self) -> bytes:
@@ -133,15 +142,7 @@ class ChatCompletions:
 
     @staticmethod
     def error(refusal: Refusal) -> Json:
-        message, code = str(refusal), "invalid_api_key" if refusal.status == 401 else None
-        if isinstance(refusal, Overflow):
-            code = "context_length_exceeded"
-            message = (
-                f"This model's maximum context length is {refusal.limit} tokens. "
-                f"However, your messages resulted in {refusal.tokens} tokens."
-            )
-        kind = "server_error" if refusal.status >= 500 else "invalid_request_error"
-        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+        return openai_error(refusal)
 
     def _delta(self, delta: Json, finish_reason: str | None = None) -> bytes:
         return self._chunk(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}])

@@ -38,7 +38,7 @@ class EmbeddedEngine:
         memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else psutil.virtual_memory().total
         affordable = min(int(CACHE_SHARE * memory) // bytes_per_token(policy), MAX_CACHE_TOKENS)
         tokenizer: Any = AutoTokenizer.from_pretrained(model.path)
-        return cls(Sampler(policy, max(cache_tokens or affordable, model.context_length), tokenizer.decode))
+        return cls(Sampler(policy, max(cache_tokens or affordable, model.context_length), tokenizer))
 
     async def sample(self, request: SampleRequest) -> Sample:
         future = self._pending[request.id] = asyncio.get_running_loop().create_future()

@@ -3,8 +3,9 @@
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +14,10 @@ from torch import Tensor
 from proxy.embedded.cache import PrefixCache
 from proxy.embedded.store import Piece, Store
 from proxy.engine import Finish, Sample, SampleRequest
+from proxy.grammar import Grammars, Matcher
 from trees.errors import Failure
-from trees.policy import Policy
-from trees.records import Tokens, as_tokens
+from trees.policy import Policy, restrict
+from trees.records import Allowed, Tokens, as_tokens
 
 MAX_RUNNING = 512
 
@@ -25,6 +27,8 @@ class Sequence:
     request: SampleRequest
     draws: random.Random
     waiting_since: float | None
+    matcher: "Matcher | None"
+    masks: list[bytes] = field(default_factory=list)
     waited: float = 0.0
     path: Tokens = field(default_factory=lambda: as_tokens([]))
     ids: list[int] = field(default_factory=list)
@@ -43,24 +47,26 @@ class Sequence:
     def result(self, finish: Finish) -> Sample:
         self.stop_waiting()
         logprobs = np.array(self.logprobs, np.float32)
-        return Sample(as_tokens(self.ids), logprobs, as_tokens(self.versions), finish, self.waited)
+        allowed = Allowed.of(self.masks) if self.masks else None
+        return Sample(as_tokens(self.ids), logprobs, as_tokens(self.versions), finish, self.waited, allowed)
 
 
 class Sampler:
-    def __init__(self, policy: Policy, cache_tokens: int, decode: Callable[[list[int]], str]) -> None:
+    def __init__(self, policy: Policy, cache_tokens: int, tokenizer: Any = None) -> None:
         self.policy, self.version = policy, 0
         self.cache = PrefixCache(cache_tokens)
         self.computed_tokens = 0
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
         self._store = Store(policy, self.cache)
-        self._decode = decode
+        self._tokenizer, self._grammars = tokenizer, Grammars(tokenizer)
         self._step_tokens = 4096 if policy.device.type == "cuda" else 1024
 
     def add(self, request: SampleRequest, since: float | None = None) -> None:
         if len(request.prompt) + request.max_tokens > self.cache.capacity:
             raise ValueError(f"the request does not fit in a cache of {self.cache.capacity} tokens")
-        self.waiting.append(Sequence(request, random.Random(request.seed), since or time.monotonic()))
+        matcher = self._grammars.matcher(request.grammar, request.end_ids) if request.grammar else None
+        self.waiting.append(Sequence(request, random.Random(request.seed), since or time.monotonic(), matcher))
 
     def cancel(self, request_id: str) -> Sample | None:
         for queue in (self.running, self.waiting):
@@ -110,8 +116,12 @@ class Sampler:
         if not ready:
             return {}
         finished = {}
-        drawn = _draw(logits[[rows[int(sequence.path[-1])] for sequence in ready]], ready)
-        for sequence, token, logprob in zip(ready, *drawn, strict=True):
+        masks = [sequence.matcher.compute_bitmask() if sequence.matcher else None for sequence in ready]
+        drawn = _draw(restrict(logits[[rows[int(sequence.path[-1])] for sequence in ready]], masks), ready)
+        for sequence, mask, token, logprob in zip(ready, masks, *drawn, strict=True):
+            if sequence.matcher and mask:
+                sequence.matcher.consume_token(token)
+                sequence.masks.append(mask)
             sequence.stop_waiting()
             sequence.ids.append(token)
             sequence.logprobs.append(logprob)
@@ -165,7 +175,7 @@ class Sampler:
             return "end"
         if request.stop:
             # A token holds at least one byte, so a stop string that just ended lies within this many.
-            tail = self._decode(sequence.ids[-max(len(stop.encode()) for stop in request.stop) - 1 :])
+            tail = self._tokenizer.decode(sequence.ids[-max(len(stop.encode()) for stop in request.stop) - 1 :])
             if any(stop in tail for stop in request.stop):
                 return "stop"
         return None if sequence.remaining else "length"

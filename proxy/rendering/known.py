@@ -27,6 +27,10 @@ class KnownRenderer:
         except (ValueError, TypeError, KeyError) as error:
             raise Refusal(f"the model's chat format cannot hold this conversation: {error}") from error
 
+    def transcribe(self, messages: Sequence[Message], tools: list[Tool]) -> Tokens:
+        plain, offered = template_messages(messages, self.vocabulary), self.vocabulary.escape(tools) or None
+        return as_tokens(self._family.render_ids(plain, tools=offered))
+
     def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
         parsed = self._family.parse_response(output.tolist(), tools=tools or None, prompt_ids=prompt.tolist())
         calls, text = [], [parsed.content]

@@ -34,6 +34,9 @@ class Renderer(Protocol):
     def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
         """Continue from the first of `turns` that the template keeps as it was, or else render everything."""
 
+    def transcribe(self, messages: Sequence[Message], tools: list[Tool]) -> Tokens:
+        """A finished conversation, with no prompt for a further reply."""
+
     def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
         """A tool call that is malformed or unfinished stays text."""
 

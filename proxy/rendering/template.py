@@ -56,7 +56,7 @@ class TemplateRenderer:
         )
 
     def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
-        text = self._apply(*self._adapt(template_messages(messages, self.vocabulary), self.vocabulary.escape(tools)))
+        text = self._apply(*self._adapt(messages, tools))
         mark = (len(text), digest(text))
         for turn in turns:
             length, earlier = turn.prompt.mark
@@ -68,6 +68,9 @@ class TemplateRenderer:
                 return Prompt(np.concatenate([turn.prompt.ids, turn.output, rest[1:] if closed else rest]), mark)
         return Prompt(self.vocabulary.encode(text), mark)
 
+    def transcribe(self, messages: Sequence[Message], tools: list[Tool]) -> Tokens:
+        return self.vocabulary.encode(self._apply(*self._adapt(messages, tools), prompting=False))
+
     def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
         text = self.vocabulary.decode(output[:-1] if len(output) and output[-1] in self.end_ids else output)
         reasoning = ""
@@ -78,8 +81,9 @@ class TemplateRenderer:
         content, calls = tagged.read_calls(text) if tools else (text, ())
         return Message("assistant", content, reasoning.strip(), calls)
 
-    def _adapt(self, messages: list[dict[str, Any]], tools: list[Tool]) -> tuple[list[dict[str, Any]], list[Tool]]:
+    def _adapt(self, conversation: Sequence[Message], tools: list[Tool]) -> tuple[list[dict[str, Any]], list[Tool]]:
         """Reword what the template would refuse, or silently leave out."""
+        messages, tools = template_messages(conversation, self.vocabulary), self.vocabulary.escape(tools)
         if not self._takes_tools:
             messages, tools = tagged.spell_out(messages, tools), []
         for position, message in enumerate(messages):
@@ -90,10 +94,10 @@ class TemplateRenderer:
             messages = [run[0] | {"content": "\n\n".join(m["content"] for m in run)} for run in runs]
         return messages, tools
 
-    def _apply(self, messages: list[dict[str, Any]], tools: list[Tool]) -> str:
+    def _apply(self, messages: list[dict[str, Any]], tools: list[Tool], prompting: bool = True) -> str:
         try:
             return self.vocabulary.tokenizer.apply_chat_template(
-                messages, tools=tools or None, add_generation_prompt=True, tokenize=False
+                messages, tools=tools or None, add_generation_prompt=prompting, tokenize=False
             )
         except Exception as error:  # a template is a program, and may raise anything
             raise Refusal(f"the model's chat template cannot hold this conversation: {error}") from error

@@ -6,13 +6,17 @@ first, and only then drops the noncharacter and encodes what is left as ordinary
 """
 
 import re
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+from cachetools import LRUCache, cachedmethod
 from tokenizers import AddedToken, normalizers
 
 from trees.records import Tokens, as_tokens
 
 BREAK = "\ufdd0"
+REMEMBERED_TOKENS = 1 << 24
 _MARKUP = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 
 
@@ -29,6 +33,8 @@ class Vocabulary:
         }
         self.controls = {token.content: token_id for token_id, token in controls.items()}
         self._control = re.compile("|".join(map(re.escape, sorted(self.controls, key=len, reverse=True))) or "(?!)")
+        self._cuts = {token.content for token in controls.values() if not token.lstrip and not token.single_word}
+        self._stretches: LRUCache[Any, Tokens] = LRUCache(REMEMBERED_TOKENS, lambda ids: len(ids) + 64)
         for token in controls.values():
             if token.normalized:  # it would be looked for after the break has gone
                 flags = {name: getattr(token, name) for name in ("single_word", "lstrip", "rstrip", "special")}
@@ -52,6 +58,15 @@ class Vocabulary:
         return match[0] if match else None
 
     def encode(self, text: str) -> Tokens:
+        """The tokenizer works on each stretch between control tokens by itself, so we can remember each.
+
+        A harness's preamble is then tokenised once for all its rollouts, and a rewritten history only where it is new.
+        """
+        cuts = [0, *(match.start() for match in self._control.finditer(text) if match[0] in self._cuts), len(text)]
+        return np.concatenate([self._encode_stretch(text[start:stop]) for start, stop in pairwise(cuts)])
+
+    @cachedmethod(lambda self: self._stretches)
+    def _encode_stretch(self, text: str) -> Tokens:
         return as_tokens(self._backend.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
     def decode(self, ids: Tokens) -> str:

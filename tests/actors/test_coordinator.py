@@ -12,11 +12,11 @@ from campaign.plan import Plan
 from campaign.progress import Progress
 from campaign.settings import Campaign
 from campaign.summaries import Summary
-from campaign.tasks import Task
+from campaign.tasks.task import Task
 from grading.verifier import Verifier
 from learner.batch import build_batch
 from learner.report import UpdateReport
-from sandboxes.harness import shell
+from tests.episodes import preset
 from tests.records import add_call
 from trees.errors import Failure
 from trees.records import Rollout
@@ -59,6 +59,9 @@ class Team:
         self.ran.append(job.id)
         return Summary.of(rollout)
 
+    def prefetch(self, assignments):
+        pass
+
     async def learn(self, step, ids, learning_rate):
         self.learning = True
         await self.pause(20)
@@ -79,7 +82,7 @@ async def train(team, **settings):
     defaults = {"steps": 6, "tasks_per_step": 2, "group_size": 2, "eval_every": 2, "sandbox": {"slots": 9}}
     settings = Campaign(run_dir=team.ledger.folder, model="m", harnesses=["shell"], **defaults | settings)
     tasks = [Task(str(i), "Same text.", {}, Verifier("verify", "true", {})) for i in range(12)]
-    await Coordinator(Plan(settings, "m", [shell()], tasks, tasks[:2]), team.ledger, team, Progress(6)).train()
+    await Coordinator(Plan(settings, "m", [preset("shell")], tasks, tasks[:2]), team.ledger, team, Progress(6)).train()
 
 
 @pytest.mark.parametrize("seed", range(12))

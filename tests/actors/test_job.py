@@ -17,8 +17,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from campaign.ledger import Ledger
-from sandboxes.bubblewrap import Bubblewrap
 from sandboxes.job import Job
+from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
 from tests.jobs import ARBORL, arborl, exported, named, start, until, until_gone
 from tests.models import plain_logprobs, save_tiny_model
@@ -198,7 +198,7 @@ def test_a_run_that_is_killed_or_loses_an_actor_resumes_and_leaves_no_process(fo
 
 
 async def test_a_killed_drivers_sandboxes_go_and_anothers_stay(folder):
-    other = asyncio.create_task(Bubblewrap(SandboxSettings()).run(Job("sleep 777", 999)))
+    other = asyncio.create_task(Sandbox(SandboxSettings()).run(Job("sleep 777", 999)))
     job = start(
         folder, "eval", "c.yaml", "harnesses=[{name: s, command: 'setsid sleep 888 & wait'}]", "sandbox.slots=4"
     )

@@ -82,9 +82,9 @@ def test_a_bad_override_says_so(tmp_path, override, error):
         ("{oops", "not valid JSON at column 2"),
         ("[]", "a task is a JSON object"),
         ("\udce9", "the file is not UTF-8"),
-        (TASK, "id: 'a' is already used on line 1"),
+        (TASK, "id: 'a' is already used at "),
         ({"promt": "x", "verify": "true"}, "prompt: this is required. It has promt"),
-        ({"prompt": "x", "verfy": "true"}, "the task needs verify, score or reward"),
+        ({"prompt": "x", "verfy": "true"}, "the task needs verify, score, reward or rubric"),
         ({"prompt": "x", "verify": "true", "score": "echo 1"}, "a task has one verifier"),
         ({"prompt": "x", "verify": " "}, "verify: a command must not be blank"),
         ({"prompt": "x", "verify": "true", "files": {"../x": ""}}, "files: '../x' is not the name of a file inside"),
@@ -112,5 +112,5 @@ def test_a_harness_brings_the_script_that_it_names_or_the_files_that_it_lists(tm
         (tmp_path / name).write_text(name)
     harnesses = "[{name: a, command: python3 ./agent.py}, {name: b, command: true, files: [lib, other.py]}]"
     named, listed = plan_of(tmp_path, CAMPAIGN.replace("[shell]", harnesses)).harnesses
-    assert (named.files, named.train) == ({"agent.py": b"agent.py"}, "all")
-    assert set(listed.files) == {"lib/tools.py", "other.py"}
+    assert (named.program.files, named.train) == ({"agent.py": b"agent.py"}, "all")
+    assert set(listed.program.files) == {"lib/tools.py", "other.py"}

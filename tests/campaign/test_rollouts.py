@@ -2,33 +2,27 @@
 
 import pytest
 
-from campaign.plan import Assignment
-from campaign.rollouts import assemble, run_episode, score_episode
-from campaign.tasks import Task
+from campaign.tasks.task import Task
 from grading.verifier import Verifier
-from sandboxes.bubblewrap import Bubblewrap
-from sandboxes.harness import Harness, shell
-from sandboxes.settings import SandboxSettings
+from tests import episodes
 from tests.scripted import scripted_proxy
 from trees.records import messages_of
 
-SANDBOX = Bubblewrap(SandboxSettings())
+SHELL = episodes.preset("shell")
 COPIED = Verifier("verify", 'grep -qx hi b.txt && test "$(ls | xargs)" = "a.txt b.txt"', {})
 
 
 async def roll_out(proxy, harness, verifier=COPIED, timeout=30):
-    harness = Harness("mine", harness, {"agent.py": b""}, {}, "all") if isinstance(harness, str) else harness
+    harness = episodes.command(harness, {"agent.py": b""}) if isinstance(harness, str) else harness
     task = Task("copy", "Copy a.txt to b.txt.", {"a.txt": b"hi\n"}, verifier)
-    assignment = Assignment("train-1-0-0", "g", "train", 1, task, harness, timeout, 0)
-    episode, workspace = await run_episode(assignment, SANDBOX, proxy.recorder)
-    return assemble(assignment, episode, await score_episode(assignment, episode, workspace, SANDBOX))
+    return await episodes.rolled_out(proxy, harness, task, timeout)
 
 
 async def test_the_shell_agent_sees_each_output_and_its_turns_are_one_chain():
     async with scripted_proxy(
         "```bash\ncat a.txt nope\n```", "```sh\nsleep 99 & cp a.txt b.txt\n```", "Done."
     ) as proxy:
-        rollout = await roll_out(proxy, shell())
+        rollout = await roll_out(proxy, SHELL)
     assert (rollout.outcome, rollout.reward) == ("completed", 1)
     assert [(call.parent, call.dropped) for call in rollout.calls] == [(None, None), (0, None), (1, None)]
     seen = messages_of(rollout.calls, 2)[-4].content
@@ -54,9 +48,9 @@ async def test_what_the_agent_caused_is_graded(command, outcome, reward):
 
 async def test_what_we_caused_has_no_reward():
     async with scripted_proxy("```bash\ncp a.txt b.txt\n```", RuntimeError("boom")) as proxy:
-        engine_failed = await roll_out(proxy, shell())
+        engine_failed = await roll_out(proxy, SHELL)
     async with scripted_proxy("Done.") as proxy:
-        scorer_failed = await roll_out(proxy, shell(), Verifier("score", "echo nan", {}))
+        scorer_failed = await roll_out(proxy, SHELL, Verifier("score", "echo nan", {}))
     for rollout, cause in ((engine_failed, "boom"), (scorer_failed, "scorer failed")):
         assert (rollout.outcome, rollout.reward, rollout.calls[0].dropped) == ("fault", None, "fault")
         assert cause in rollout.detail
@@ -64,5 +58,5 @@ async def test_what_we_caused_has_no_reward():
 
 async def test_time_queued_in_the_engine_does_not_count():
     async with scripted_proxy("```bash\ncp a.txt b.txt\n```", "Done.", waited=2.0) as proxy:
-        rollout = await roll_out(proxy, shell(), timeout=1.5)
+        rollout = await roll_out(proxy, SHELL, timeout=1.5)
     assert (rollout.outcome, len(rollout.calls)) == ("completed", 2)

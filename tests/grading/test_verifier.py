@@ -1,12 +1,12 @@
 import pytest
 
 from grading.verifier import Verifier, grade
-from sandboxes.bubblewrap import Bubblewrap
 from sandboxes.job import Job
+from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
 from trees.messages import Message
 
-SANDBOX = Bubblewrap(SandboxSettings(verify_timeout=3))
+SANDBOX = Sandbox(SandboxSettings(verify_timeout=3))
 CHECK = b"import json, sys\nimport expected\nsys.exit(json.dumps(open('answer').read().strip()) != expected.TEXT)"
 HIDDEN = {"tests/check.py": CHECK, "tests/expected.py": b"TEXT = '\"42\"'", "tests/answer": b"42\n"}
 FILES = {"tests/check.py": CHECK, "n": b"0.25"}
@@ -25,7 +25,7 @@ async def score(agent, verifier, reply=""):
      ("echo 0", 0.0), ("echo noise; printf '0.5\\r\\n\\n'; echo warning >&2", 0.5)],
 )  # fmt: skip
 async def test_only_a_finite_last_line_is_a_score(command, reward):
-    sandbox = Bubblewrap(SandboxSettings(verify_timeout=0.5 if "sleep" in command else 20))
+    sandbox = Sandbox(SandboxSettings(verify_timeout=0.5 if "sleep" in command else 20))
     assert (await grade(sandbox, Verifier("score", command, {}), b"", [], {})).reward == reward
 
 

@@ -8,7 +8,9 @@ import pytest
 from proxy.chat import Chat
 from proxy.rendering.template import TemplateRenderer
 from proxy.rendering.vocabulary import Vocabulary
-from proxy.session import Sampling, Session
+from proxy.responder import Sampling
+from proxy.session import Session
+from proxy.tokens import TokenResponder
 from tests.models import real_template, tiny_tokenizer
 from tests.scripted import ScriptedEngine, renderer_for
 from trees.filters import filter_calls
@@ -34,14 +36,14 @@ class Talk:
     def __init__(self, family, *replies, context=200_000):
         self.renderer = renderer_for(family) if isinstance(family, str) else family
         self.engine = ScriptedEngine(self.renderer, replies)
-        self.session = Session(self.renderer, self.engine, Sampling(1.0, 1000, context))
+        self.session = Session(TokenResponder(self.renderer, self.engine, Sampling(1.0, 1000, context)))
         self.calls = self.session.calls
 
     async def ask(self, messages, tools=TOOLS, **options):
         pending = self.session.start(Chat(list(messages), tools, **options))
         self.last = await pending.task
         self.session.deliver(pending)
-        assert tokens_of(self.calls, pending.index).tolist() == [*pending.prompt.ids, *self.calls[-1].output_ids]
+        assert tokens_of(self.calls, pending.index).tolist() == [*pending.answer.prompt.ids, *self.calls[-1].output_ids]
         return self.last.message
 
     def prompt(self, index):

@@ -95,8 +95,8 @@ async def test_a_long_prompt_overflows_and_a_greedy_limit_does_not():
 @pytest.mark.parametrize(
     "option",
     [
-        {"tool_choice": "required"},
-        {"tool_choice": {"type": "function", "function": {"name": "read"}}},
+        {"tool_choice": "sometimes"},
+        {"tool_choice": {"type": "function", "function": {"name": "unknown"}}},
         {"response_format": {"type": "json_object"}},
         {"n": 2},
         {"logprobs": True},

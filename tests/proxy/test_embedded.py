@@ -1,5 +1,6 @@
 import asyncio
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,11 @@ from trees.records import as_tokens
 
 
 def sampler_for(model=None, cache_tokens=8192):
-    return Sampler(Policy(model or tiny_model(), 4096), cache_tokens, lambda ids: "".join(f"<{i}>" for i in ids))
+    return Sampler(
+        Policy(model or tiny_model(), 4096),
+        cache_tokens,
+        SimpleNamespace(decode=lambda ids: "".join(f"<{i}>" for i in ids)),
+    )
 
 
 def request(name, prompt, tokens=8, temperature=1.0, **options):
@@ -117,7 +122,7 @@ def test_sampler_and_learner_apply_the_temperature_and_nothing_else():
     policy = Policy(model, 64)
     fixed = torch.tensor([2.0, 0.0] + [-1e4] * 418)
     policy.head = lambda hidden: fixed.expand(len(hidden), -1)
-    samples = drain(Sampler(policy, 4096, str), *(request(i, [5], 1, temperature=0.5) for i in range(3000))).values()
+    samples = drain(Sampler(policy, 4096), *(request(i, [5], 1, temperature=0.5) for i in range(3000))).values()
     assert {int(s.ids[0]): round(float(s.logprobs[0]), 3) for s in samples} == {0: -0.018, 1: -4.018}
     assert np.mean([sample.ids[0] for sample in samples]) == pytest.approx(0.018, abs=0.008)
     (pack,), _ = build_batch([rollout(1, add_call([], [5], [0]))], 1, 9, keep_flat=True)

@@ -1,0 +1,51 @@
+"""A task, whichever format it was read from."""
+
+from dataclasses import field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from campaign.inputs import describe, misspelt
+from grading.judge import Rubric
+from grading.verifier import Verifier
+from sandboxes.harness import Program
+from sandboxes.job import Place
+from trees.errors import BadInput
+from trees.wire import record
+
+Fields = TypeVar("Fields", bound=BaseModel)
+
+
+@record
+class Task:
+    id: str
+    prompt: str
+    files: dict[str, bytes]
+    verifier: Verifier | None  # None if the rubric is all
+    solution: Program | None = None
+    rubric: Rubric | None = None
+    place: Place = field(default_factory=Place)
+    timeout: float | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    servers: dict[str, Program] = field(default_factory=dict)
+
+
+class Unsupported(BadInput):
+    """A sound task, which needs a feature that we lack."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(f"this task needs {feature}, which arborl does not support")
+
+
+def read_fields(model: type[Fields], data: Any) -> Fields:
+    """Keys may be in any case, and a null is as good as no key."""
+    if not isinstance(data, dict):
+        raise BadInput("a task is a JSON object")
+    given = {str(key).strip().lower(): value for key, value in data.items() if value is not None}
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = problem["loc"][: 1 if "[key]" in problem["loc"] else None]
+        hint = misspelt(given, [str(place[0])]) if problem["type"] == "missing" and len(place) == 1 else ""
+        raise BadInput(f"{'.'.join(map(str, place))}: {describe(problem)}{hint}") from error

@@ -1,0 +1,55 @@
+"""Constrained decoding, by llguidance: for `response_format`, and for a tool call that the client insists on."""
+
+import json
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from proxy.chat import Chat, Refusal
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+Matcher: TypeAlias = "LLMatcher"
+# Unbounded space between tokens lets a weak model write nothing else.
+SPACING: Any = {"whitespace_pattern": r"[ \n\t]{0,16}", "coerce_one_of": True}
+
+
+def grammar_of(chat: Chat) -> str | None:
+    if not chat.must_call and chat.schema is None:
+        return None
+    from llguidance import LLMatcher
+
+    functions = [tool["function"] for tool in chat.tools if tool["function"]["name"] in chat.must_call]
+    schema = (
+        {"anyOf": [_call_schema(i, function) for i, function in enumerate(functions)]} if functions else chat.schema
+    )
+    grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), SPACING)
+    if problem := LLMatcher.validate_grammar(grammar):
+        raise Refusal(f"{'tool_choice' if functions else 'response_format'}: the schema is not supported: {problem}")
+    return grammar
+
+
+def _call_schema(index: int, function: dict[str, Any]) -> dict[str, Any]:
+    # With an id of its own, the references inside a tool's schema still point into it.
+    arguments = {"$id": f"urn:tool:{index}", "type": "object"} | (function.get("parameters") or {})
+    fields = {"name": {"const": function["name"]}, "arguments": arguments}
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+class Grammars:
+    """Matchers for one tokenizer, whose index is built when the first is wanted."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._index: Callable[[tuple[int, ...]], Any] = cache(self._build_index)
+
+    def matcher(self, grammar: str, end_ids: tuple[int, ...]) -> Matcher:
+        from llguidance import LLMatcher
+
+        return LLMatcher(self._index(end_ids), grammar, log_level=0)
+
+    def _build_index(self, end_ids: tuple[int, ...]) -> Any:
+        from llguidance.hf import from_tokenizer
+
+        return from_tokenizer(self._tokenizer, eos_token=list(end_ids) or None)

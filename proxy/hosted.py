@@ -1,0 +1,70 @@
+"""Answer from a model at an outside endpoint. There are no tokens, so it can be scored but not trained."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from proxy.chat import Chat, Overflow, Refusal, Reply
+from proxy.dialects.chat_completions import WireMessage
+from proxy.endpoint import Endpoint, EndpointError
+from proxy.rendering.renderer import Turn, new_tool_call
+from proxy.responder import Answer, Sampling
+
+OVERFLOW_SIGNS = ("context length", "context_length", "context window", "too long")
+
+
+class HostedResponder:
+    def __init__(self, endpoint: Endpoint, sampling: Sampling) -> None:
+        self._endpoint, self._sampling = endpoint, sampling
+        self._calls: dict[str, asyncio.Task[Any]] = {}
+
+    async def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Answer:
+        started = time.monotonic()
+        call = self._calls[call_id] = asyncio.create_task(self._endpoint.complete(self._request(chat)))
+        await asyncio.wait([call])
+        del self._calls[call_id]
+        if call.cancelled():
+            raise Refusal("this rollout has finished", 401)
+        try:
+            completion, seconds = call.result()
+        except EndpointError as error:
+            if error.status in (400, 413) and any(sign in str(error).lower() for sign in OVERFLOW_SIGNS):
+                limit = self._sampling.context_length
+                raise Overflow(max(self.count_tokens(chat), limit + 1), limit) from error
+            raise
+        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        message = WireMessage.model_validate(choice["message"] | {"role": "assistant"}).message()
+        calls = tuple(replace(call, id=new_tool_call("", {}).id) for call in message.tool_calls)
+        finish: Any = "length" if choice.get("finish_reason") == "length" else "tool_calls" if calls else "end"
+        counts = usage.get("prompt_tokens") or self.count_tokens(chat), usage.get("completion_tokens") or 0
+        return Answer.without_tokens(
+            Reply(replace(message, tool_calls=calls), finish, *counts), time.monotonic() - started - seconds
+        )
+
+    async def cancel(self, call_id: str) -> None:
+        if call := self._calls.get(call_id):
+            call.cancel()
+
+    def count_tokens(self, chat: Chat) -> int:
+        """An estimate: the endpoint's tokenizer is not ours."""
+        return len(str(self._request(chat))) // 4
+
+    def _request(self, chat: Chat) -> dict[str, Any]:
+        limit, forced = self._sampling.max_new_tokens, chat.must_call
+        choice = {"type": "function", "function": {"name": forced[0]}} if len(forced) == 1 else forced and "required"
+        shape = {"type": "json_schema", "json_schema": {"name": "reply", "schema": chat.schema}}
+        optional = {
+            "tools": chat.tools,
+            "tool_choice": choice,
+            "stop": chat.stop,
+            "response_format": chat.schema and shape,
+        }
+        return {
+            "messages": [message.as_openai() for message in chat.messages],
+            "temperature": self._sampling.temperature,
+            "max_completion_tokens": min(limit, chat.max_tokens or limit),
+            **({"parallel_tool_calls": False} if chat.tools and not chat.parallel_tool_calls else {}),
+            **{key: value for key, value in optional.items() if value},
+        }

@@ -1,0 +1,88 @@
+"""Answer from the policy: render the conversation, sample, and read the reply."""
+
+import json
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from proxy.chat import Chat, Overflow, Refusal, Reply
+from proxy.engine import Engine, Sample, SampleRequest
+from proxy.grammar import grammar_of
+from proxy.rendering.renderer import Prompt, Renderer, Turn, new_tool_call
+from proxy.responder import Answer, Sampling
+from trees.messages import Message
+from trees.records import Tokens
+
+MAX_STOPS, MAX_STOP_LENGTH = 16, 256
+CHARACTERS_A_TOKEN = 64  # more than any tokenizer reaches on real text
+
+
+@dataclass(frozen=True)
+class TokenResponder:
+    renderer: Renderer
+    engine: Engine
+    sampling: Sampling
+
+    def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Awaitable[Answer]:
+        sampling, prompt = self.sampling, self._render(chat, turns)
+        if len(chat.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in chat.stop):
+            raise Refusal(f"stop: at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
+        if (room := sampling.context_length - len(prompt.ids)) < 1:
+            raise Overflow(len(prompt.ids), sampling.context_length)
+        request = SampleRequest(
+            call_id,
+            prompt.ids,
+            min(room, sampling.max_new_tokens, chat.max_tokens or room),
+            next(t for t in (sampling.temperature, chat.temperature, 1.0) if t is not None),
+            seed,
+            self.renderer.end_ids,
+            chat.stop,
+            grammar_of(chat),
+        )
+        return self._answer(request, prompt, chat)
+
+    async def cancel(self, call_id: str) -> None:
+        await self.engine.cancel(call_id)
+
+    def count_tokens(self, chat: Chat) -> int:
+        return len(self._render(chat, ()).ids)
+
+    def _render(self, chat: Chat, turns: Iterable[Turn]) -> Prompt:
+        # Tokenising a huge request would hold up every other rollout.
+        characters = sum(len(m.content) + sum(len(c.arguments) for c in m.tool_calls) for m in chat.messages)
+        if characters > CHARACTERS_A_TOKEN * self.sampling.context_length:
+            raise Overflow(characters // 4, self.sampling.context_length)
+        return self.renderer.render(chat.messages, chat.tools, turns)
+
+    async def _answer(self, request: SampleRequest, prompt: Prompt, chat: Chat) -> Answer:
+        sample = await self.engine.sample(request)
+        _check(sample)
+        ids, stop, vocabulary = sample.ids, None, self.renderer.vocabulary
+        if sample.finish == "stop":  # tokenised again only to be parsed: the record keeps the sampled ids
+            text = vocabulary.decode(ids)
+            cut, stop = min(((text.find(stop), stop) for stop in chat.stop if stop in text), default=(None, None))
+            ids = vocabulary.encode(text[:cut])
+        message = sampled = self.renderer.parse(prompt.ids, ids, chat.tools)
+        if request.grammar:
+            message = self._read_json(ids[:-1] if sample.finish == "end" else ids, chat, sample.finish == "end")
+        elif not chat.parallel_tool_calls:
+            message = replace(sampled, tool_calls=sampled.tool_calls[:1])
+        finish: Any = "tool_calls" if message.tool_calls and sample.finish != "length" else sample.finish
+        reply = Reply(message, finish, len(prompt.ids), len(sample.ids), stop)
+        return Answer(reply, prompt, sample, as_sampled=stop is None and message == sampled)
+
+    def _read_json(self, ids: Tokens, chat: Chat, whole: bool) -> Message:
+        text = self.renderer.vocabulary.decode(ids)
+        if chat.must_call and whole:
+            return Message("assistant", tool_calls=(new_tool_call(**json.loads(text, strict=False)),))
+        return Message("assistant", text)
+
+
+def _check(sample: Sample) -> None:
+    """A value that the engine did not give is never made up."""
+    if not len(sample.ids) and sample.finish != "cancelled":
+        raise ValueError("it returned no tokens")
+    if not len(sample.ids) == len(sample.logprobs) == len(sample.versions) or not np.isfinite(sample.logprobs).all():
+        raise ValueError("it did not return a log-probability and a version for each token")

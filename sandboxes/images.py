@@ -1,0 +1,95 @@
+"""Docker images: built or pulled once, and evicted, least recently used first, under a disk budget."""
+
+import asyncio
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from docker import DockerClient
+from docker.errors import APIError, BuildError, DockerException, ImageNotFound
+
+from sandboxes.installs import CACHE
+from sandboxes.job import Image, SandboxFault
+from trees.lineage import digest
+
+AT_ONCE = 4
+
+
+class Images:
+    """Only images that we built or pulled are ever evicted. Each has a marker file, dated at its last use."""
+
+    def __init__(self, client: DockerClient, budget_bytes: float) -> None:
+        self._client, self._budget = client, budget_bytes
+        self._markers = CACHE / "images" / digest(client.info()["ID"])[:12]
+        self._fetching: dict[Image, asyncio.Task[str]] = {}
+        self._slots = asyncio.Semaphore(AT_ONCE)
+
+    async def ensure(self, image: Image) -> str:
+        """Returns its name in Docker."""
+        if image not in self._fetching:
+            self._fetching[image] = asyncio.create_task(self._ensure(image))
+        return await asyncio.shield(self._fetching[image])
+
+    async def _ensure(self, image: Image) -> str:
+        try:
+            name = image.name or f"arborl-task:{await asyncio.to_thread(_context_digest, Path(image.context))}"
+            if not await asyncio.to_thread(self._touch, name):
+                async with self._slots:
+                    await asyncio.wait_for(asyncio.to_thread(self._fetch, image, name), image.build_timeout)
+                    await asyncio.to_thread(self._evict, name)
+            return name
+        except (DockerException, OSError) as error:
+            log = "".join(line.get("stream", "") for line in error.build_log) if isinstance(error, BuildError) else ""
+            cause = str(error) or f"waited {image.build_timeout:g} s"
+            raise SandboxFault(
+                f"no image could be had for {image.name or image.context}: {cause}\n{log[-1000:]}".strip()
+            ) from error
+        finally:
+            del self._fetching[image]
+
+    def _touch(self, name: str) -> bool:
+        try:
+            self._client.api.inspect_image(name)
+        except ImageNotFound:
+            return False
+        if (marker := self._markers / digest(name)).exists():
+            marker.touch()
+        return True
+
+    def _fetch(self, image: Image, name: str) -> None:
+        """The SDK takes credentials from Docker's own configuration."""
+        if image.context:
+            self._client.images.build(path=image.context, tag=name, forcerm=True, rm=True)
+        else:
+            self._client.images.pull(name)
+        self._markers.mkdir(parents=True, exist_ok=True)
+        (self._markers / digest(name)).write_text(name)
+
+    def _evict(self, newest: str) -> None:
+        own_bytes = {image["Id"]: image["Size"] - max(image["SharedSize"], 0) for image in self._client.df()["Images"]}
+        ours = []
+        for marker in self._markers.iterdir():
+            with suppress(ImageNotFound, FileNotFoundError):
+                name = marker.read_text()
+                ours.append(
+                    (marker.stat().st_mtime, name, own_bytes.get(self._client.api.inspect_image(name)["Id"], 0))
+                )
+        total = sum(size for _, _, size in ours)
+        for _, name, size in sorted(ours):
+            if total > self._budget and name != newest:
+                with suppress(APIError):  # a container is using it
+                    self._client.images.remove(name)
+                    (self._markers / digest(name)).unlink(missing_ok=True)
+                    total -= size
+
+
+def _context_digest(folder: Path) -> str:
+    parts = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        with open(path, "rb") as file:
+            parts += [
+                str(path.relative_to(folder)),
+                oct(path.stat().st_mode),
+                hashlib.file_digest(file, "sha256").hexdigest(),
+            ]
+    return digest(*parts)
