@@ -56,7 +56,7 @@ def chores(label: str, names: list[str]) -> Iterator[dict[str, Any]]:
         intact, moved = f"grep -qx {word} {a}", f"grep -qx {word} {b}"
         gone, spared = f"test ! -e {a}", f"grep -qx {other} {b}"
         for kind, prompt, files, verify, solution in (
-            ("copy", f"Copy {a} to {b}.", one, f"{intact} && {moved}", f"cp {a} {b}"),
+            ("copy", f"Copy {a} to {b}.", one, f"{intact} && {moved} && test ! {a} -ef {b}", f"cp {a} {b}"),
             ("rename", f"Rename {a} to {b}.", one, f"{gone} && {moved}", f"mv {a} {b}"),
             ("delete", f"Delete {a}.", two, f"{gone} && {spared}", f"rm {a}"),
             ("folder", f"Make a directory called {other}.", one, f"test -d {other} && {intact}", f"mkdir {other}"),

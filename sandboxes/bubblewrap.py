@@ -51,7 +51,7 @@ class Bubblewrap:
             async def blame() -> str | None:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.wait(), 2)
-                return "sandbox" if process.returncode in (None, 0, 1) else None  # else it was killed from outside
+                return "sandbox" if process.returncode in (None, 1) else None  # else it was killed from outside
 
             orders = {"user": "", "env": ENV, "processes": limits.processes}
             try:

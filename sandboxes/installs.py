@@ -38,10 +38,11 @@ class Install:
     conda: tuple[str, ...]
     npm: tuple[str, ...] = ()
     pip: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()  # files, once it is installed
 
     @property
     def folder(self) -> Path:
-        return CACHE / "installs" / f"{self.name}-{digest(*self.conda, *self.npm, *self.pip)[:12]}"
+        return CACHE / "installs" / f"{self.name}-{digest(*self.conda, *self.npm, *self.pip, *self.remove)[:12]}"
 
     @property
     def mount(self) -> str:
@@ -98,6 +99,8 @@ def _install_packages(install: Install, folder: Path) -> None:
         commands.append([folder / "bin/python3", "-I", "-m", "pip", "install", "--quiet", *install.pip])
     for command in commands:
         subprocess.run(command, check=True, capture_output=True, text=True, timeout=INSTALL_SECONDS, cwd=folder)
+    for name in install.remove:
+        (folder / name).unlink()
     for script in (folder / "bin").iterdir() if install.pip else ():  # pip wrote where Python is now into each
         text = b"" if script.is_symlink() or not script.is_file() else script.read_bytes()
         if text.startswith(b"#!") and bytes(folder) in text:

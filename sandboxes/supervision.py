@@ -123,6 +123,7 @@ async def _listen(line: Line, routes: Mapping[int, Route], report: Report, start
                 started.set()
             elif kind == frames.ENDED:
                 report.ending = payload.decode("ascii")[:16]
+                line.send(frames.ENDED)
                 return
             elif kind == frames.OPEN and number not in channels:
                 channel = Channel(line, number)

@@ -92,7 +92,7 @@ class Responses:
             } | item
         return {"type": "function_call", "id": _id("fc"), "arguments": call.arguments} | item
 
-    def _event(self, name: str, **fields: object) -> bytes:
+    def _event(self, name: str, /, **fields: object) -> bytes:
         return event({"type": name, "sequence_number": next(self._sequence)} | fields, name)
 
 

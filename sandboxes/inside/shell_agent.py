@@ -13,6 +13,8 @@ import socket
 import subprocess
 import sys
 
+from .workspace import nameless_file
+
 SYSTEM = "You work in a Linux shell. Reply with one bash command to run. When the task is finished, reply Done."
 EXAMPLE = [
     ("user", "Task: Print the file that index.txt names."),
@@ -46,7 +48,7 @@ def ask(messages: list[tuple[str, str]]) -> str:
 
 def run(command: str) -> str:
     # A file and not a pipe, which a background process would hold open.
-    with open(os.memfd_create("output"), "w+b") as output:
+    with open(nameless_file(), "w+b") as output:
         argv = ["timeout", "-k", "1", str(COMMAND_SECONDS), "bash", "-c", command.replace("\0", "")]
         status = subprocess.call(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         cut = output.seek(0, os.SEEK_END) > OUTPUT_BYTES
@@ -64,7 +66,3 @@ def main() -> None:
         if not command:
             return
         messages += [("assistant", reply), ("user", "Output:\n" + run(command[1]))]
-
-
-if __name__ == "__main__":
-    main()

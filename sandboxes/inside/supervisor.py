@@ -16,7 +16,7 @@ import time
 from .frames import ARCHIVE, CHUNK, ENDED, STARTED, STDERR, STDOUT, TAIL, TIME_UP
 from .processes import adopt_orphans, kill_descendants, memory_used, spawn
 from .tunnel import Tunnel, receive, send
-from .workspace import disarm, make_folder, put, remove
+from .workspace import disarm, make_folder, nameless_file, put, remove
 
 POLL_SECONDS = 0.1
 TAR = "/bin/tar"
@@ -51,12 +51,13 @@ def lay_out(job: dict, archive: bytes, owner: "tuple[int, int]") -> None:
         make_folder(job["workdir"], owner)
     os.chdir(job["workdir"])
     if archive:
-        stream = os.memfd_create("workspace")
-        os.pwrite(stream, archive, 0)
-        argv = [TAR, "-xpf", "-", "--numeric-owner", "--delay-directory-restore"]
-        if os.waitpid(spawn(argv, {}, [stream, 2], [], 0), 0)[1]:
-            sys.exit("the workspace could not be restored")
+        stream, end = os.pipe()
+        pid = spawn([TAR, "-xpf", "-", "--numeric-owner", "--delay-directory-restore"], {}, [stream, 2], [], 0)
         os.close(stream)
+        with open(end, "wb") as pipe:
+            pipe.write(archive)
+        if os.waitpid(pid, 0)[1]:
+            sys.exit("the workspace could not be restored")
     for name, content in job["files"].items():
         put(name, content, owner)
     if archive:
@@ -95,7 +96,7 @@ def run(job: dict, user: "list[int]") -> str:
     env["PATH"] = ":".join([*job["path"], env.get("PATH", "/usr/bin:/bin")])
     env["WORKSPACE"] = os.getcwd()
     put(job["env_file"], "".join(f"{name}={value}\0" for name, value in env.items()).encode(), (-1, -1))
-    stdin = os.memfd_create("stdin")
+    stdin = nameless_file()
     os.pwrite(stdin, job["stdin"], 0)
     (out, out_end), (err, err_end), (wake, wake_end) = os.pipe(), os.pipe(), os.pipe2(os.O_NONBLOCK)
     for descriptor in (stdin, out, err) if user else ():  # or /dev/stdout could not be opened
@@ -152,4 +153,6 @@ def main() -> None:
     if job["archive_limit"] and not send_workspace(job["archive_limit"]):
         ending = "disk"
     send(ENDED, 0, ending.encode())
+    while receive()[0] != ENDED:  # to leave with input unread would reset the line, and lose the report
+        pass
     os._exit(0)

@@ -4,6 +4,13 @@ import os
 import stat
 
 
+def nameless_file() -> int:
+    """The Python that we mount into images is built without `memfd_create`."""
+    descriptor = os.open(path := f"/arborl/.{os.urandom(8).hex()}", os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return descriptor
+
+
 def remove(path: str) -> None:
     if os.path.isdir(path) and not os.path.islink(path):
         os.waitpid(os.posix_spawn("/bin/rm", ["rm", "-rf", "--", path], {}), 0)

@@ -6,7 +6,7 @@ from typing import Any
 import tomli_w
 
 from sandboxes.installs import ARM, NODE, Install
-from sandboxes.job import HOME
+from sandboxes.job import SUPPORT
 from sandboxes.presets.preset import MODEL, TRIMMED_PROMPT, URL, Briefing, Launch, Options, Traits, configured
 from trees.filters import SideSign
 
@@ -17,7 +17,7 @@ SIGNS = (
     SideSign("subagent", "x-openai-subagent"),
 )
 TRAITS = Traits(INSTALL, SIGNS, ("exec_command", "cmd"))
-STATE = f"{HOME}/.codex"
+STATE = f"{SUPPORT}/codex"  # under /tmp, it would not make its `apply_patch` program
 
 
 def launch(briefing: Briefing, options: Options) -> Launch:
@@ -35,11 +35,12 @@ def launch(briefing: Briefing, options: Options) -> Launch:
         "mcp_servers": {name: {"command": path, "required": True} for name, path in briefing.mcp.items()},
     }
     if options.trimmed:
-        off += ["multi_agent", "goals", "view_image"]
+        off += ["goals", "view_image"]
         config |= {
             "model_instructions_file": f"{STATE}/instructions.md",
             "include_permissions_instructions": False,
             "include_environment_context": False,
+            "agents": {"enabled": False},
             "skills": {"include_instructions": False, "bundled": {"enabled": False}},
             "tools": {"experimental_request_user_input": {"enabled": False}},
         }

@@ -9,7 +9,9 @@ from sandboxes.job import HOME
 from sandboxes.presets.preset import MODEL, URL, Briefing, Launch, Options, Traits, configured
 from trees.filters import SideSign
 
-INSTALL = Install("openclaw", NODE, npm=("openclaw@2026.9.6",))
+# Its install script, which we do not run, clears away an earlier version and then this marker.
+PENDING = "lib/node_modules/openclaw/.openclaw-lifecycle-pending"
+INSTALL = Install("openclaw", NODE, npm=("openclaw@2026.9.6",), remove=(PENDING,))
 TRAITS = Traits(INSTALL, (SideSign("subagent", text="[Subagent Context]"),), ("exec", "command"))
 STATE = f"{HOME}/.openclaw"
 

@@ -250,3 +250,9 @@ def test_serve_answers_the_official_sdk(folder):
                     client.with_options(api_key="guess").chat.completions.create(**ask)
         finally:
             server.kill()
+
+
+def test_train_refuses_a_verifier_that_its_own_solutions_do_not_satisfy(folder):
+    (folder / "bad.jsonl").write_text(json.dumps({"prompt": "x", "verify": "tset -f a", "solution": "touch a"}))
+    assert "its solution scores 0.0" in arborl(folder, "train", "c.yaml", "tasks=bad.jsonl", status=2)
+    assert not Ledger(folder / "run").rollout_ids()

@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import socket
+import time
 import uuid
 from contextlib import asynccontextmanager
 
@@ -86,6 +87,18 @@ async def test_nothing_outlives_the_job(run, ending):
     assert finished.limit == ("" if ending == "exit" else "time")
     assert not survivors(marker)
     assert (await run("cat work", workspace=finished.workspace)).stdout == "done\n"
+
+
+async def test_the_report_survives_a_reply_that_is_still_on_its_way(run):
+    async def chatter(_, writer):
+        time.sleep(0.3)  # the job ends while the host is busy
+        writer.write(b"late")
+        writer.close()
+
+    async with await asyncio.start_server(chatter, "127.0.0.1", 0) as proxy:
+        command = f"echo hi >/dev/tcp/127.0.0.1/{PROXY_PORT}; sleep 0.1; head -c 99999 /dev/zero >work"
+        finished = await run(command, proxy_port=proxy.sockets[0].getsockname()[1], keep_workspace=True)
+    assert finished.exit_code == 0 and len(finished.workspace) > 99999
 
 
 async def test_cancelling_kills_the_sandbox(run):
