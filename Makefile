@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-gpu setup
+.PHONY: demo test lint test-install test-vllm test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
@@ -19,6 +19,10 @@ lint: .venv/dev
 test-install: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_install.py
 
+# Against a real vLLM: the installed one, or the program that VLLM_COMMAND names.
+test-vllm: .venv/dev
+	$(BIN)/pytest -q --timeout=1800 tests/long/test_vllm.py
+
 test-gpu: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu
 
@@ -31,6 +35,6 @@ setup: .venv/base
 	touch $@
 
 .venv/dev: .venv/base | setup
-	scripts/system-packages ip:iproute2
+	scripts/system-packages ip:iproute2 dockerd:docker.io debootstrap:debootstrap
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@

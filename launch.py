@@ -71,7 +71,12 @@ def check(
     from campaign.progress import printable
 
     plan = read_plan(read_campaign(campaign, overrides or []), "check")
-    if problems := asyncio.run(checking.check(plan, sample, lambda line: print(printable(line), flush=True))):
+    problems, needs_trial = asyncio.run(checking.check(plan, sample, lambda line: print(printable(line), flush=True)))
+    if needs_trial and not problems:
+        from actors.job import run_trial
+
+        run_trial(plan)
+    if problems:
         raise BadInput(f"{campaign}: {problems} {'problem' if problems == 1 else 'problems'}")
 
 

@@ -1,14 +1,17 @@
 """`arborl train` and `arborl eval`, from a plan to the end of the run."""
 
 import asyncio
+import shutil
+import tempfile
 from collections.abc import Coroutine
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from actors.base import open_log
 from actors.cluster import ray_session
 from actors.coordinator import Coordinator
-from campaign.check import try_solutions
+from campaign.check import trial_plan, try_solutions
 from campaign.ledger import Ledger
 from campaign.opening import open_run
 from campaign.plan import Plan
@@ -16,6 +19,7 @@ from campaign.progress import Progress, evaluation_line, printable
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.warm_start import warm_model
 from sandboxes.settings import SandboxSettings
+from trees.errors import Failure
 
 
 def run_campaign(plan: Plan, training: bool) -> None:
@@ -44,7 +48,20 @@ def run_campaign(plan: Plan, training: bool) -> None:
             except BaseException:
                 log.exception("stopped")
                 raise
+        shutil.rmtree(ledger.folder / "weights", ignore_errors=True)
         log.info("finished", step=ledger.step())
+
+
+def run_trial(plan: Plan) -> None:
+    """The end of `arborl check` on GPUs or vLLM. It runs beside the run's folder, which every node sees."""
+    plan.settings.run_dir.parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="check-", dir=plan.settings.run_dir.parent))
+    print(f"trying two small updates, in {folder}")
+    run_campaign(trial_plan(plan, folder), training=True)
+    if not Ledger(folder).update(2).learner.moved:
+        raise Failure(f"the trial had nothing to learn from. `arborl show {folder}` shows a rollout")
+    shutil.rmtree(folder)
+    print("ok: the walk's gradient, an update, the transfer of weights, and a checkpoint")
 
 
 async def _prepare(plan: Plan, secrets: Secrets, first_training: bool) -> SandboxSettings:

@@ -1,7 +1,16 @@
-"""The Learner actor. Its calls come one at a time, so each may hold the actor until it is done."""
+"""The Learner actor: one rank. Its calls come one at a time, so each may hold the actor until it is done."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import ray
 
 from actors.base import Actor
-from actors.messages import Pack, UpdateReport, message
+from actors.messages import Batch, Handle, Sample, SampleRequest, UpdateReport, message
 from actors.weights import Arrays, to_arrays
 from campaign.ledger import Ledger
 from trees.errors import Failure
@@ -9,37 +18,78 @@ from trees.errors import Failure
 
 class Learner(Actor):
     @message
-    async def start(self, threads: int, checkpoint: int) -> int:
-        """Load the checkpoint of that step, or the starting model for 0. Returns the size of a pack."""
+    async def start(self, threads: int, checkpoint: int, rank: int, count: int, meeting: str) -> None:
+        """Load the checkpoint of that step, or the starting model for 0."""
         import torch
 
-        from learner.memory import default_pack_tokens
-        from learner.state import load_trainer
+        from learner import ranks
+        from learner.building import load_trainer
+        from learner.state import Snapshot
+        from trees.policy import choose_device
 
         torch.set_flush_denormal(True)  # the head's gradient is full of them, and they are slow
         torch.set_num_threads(threads)
-        settings, self._checkpoints = self.settings, Ledger(self.settings.run_dir).checkpoints
-        folder = self._checkpoints.path(checkpoint) if checkpoint else None
-        self._trainer = load_trainer(self.setup.model, folder, settings.learner, settings.temperature)
-        self.log.info("started", checkpoint=checkpoint, dtype=self._trainer.dtype, threads=threads)
-        return settings.learner.pack_tokens or default_pack_tokens(self._trainer.policy.device)
+        settings, self._rank = self.settings, rank
+        if ray.util.get_node_ip_address() == "127.0.0.1":  # a private Ray
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        ranks.join(rank, count, meeting, choose_device(), settings.patience)
+        folder = Ledger(settings.run_dir).checkpoints.path(checkpoint) if checkpoint else None
+        critic = settings.algorithm == "ppo"
+        self._trainer = load_trainer(self.setup.model, folder, settings.learner, settings.temperature, critic=critic)
+        self._snapshots: dict[bool, Snapshot] = {}
+        self._senders: list[Callable[[], None]] = []
+        policy = self._trainer.policy
+        self.log.info("started", rank=rank, checkpoint=checkpoint, dtype=policy.dtype, on_trees=policy.policy.on_trees)
 
     @message
-    async def update(self, packs: tuple[Pack, ...], learning_rate: float) -> UpdateReport:
-        report = self._trainer.update(packs, learning_rate)
-        self.log.info("updated", **vars(report))
+    async def update(self, batch: Batch, learning_rate: float, policy_moves: bool) -> UpdateReport:
+        report = self._trainer.update(batch, learning_rate, policy_moves)
+        self.log.info("updated", rank=self._rank, **vars(report))
         return report
 
-    async def weights(self) -> Arrays:
-        return to_arrays(self._trainer.weights())
+    @message
+    async def gap(self, request: SampleRequest, sample: Sample) -> float:
+        from learner.proof import sampler_gap
+
+        return sampler_gap(self._trainer.policy, request.prompt, sample.ids, sample.logprobs, sample.routes)
+
+    async def weights(self) -> Arrays | None:
+        weights = self._trainer.weights()
+        return None if self._rank else to_arrays(weights)
 
     @message
-    async def save(self, step: int) -> None:
-        from learner.state import save_trainer
+    async def base(self) -> bytes:
+        """Handles by which another process on this GPU can use the frozen weights where they lie."""
+        import torch.multiprocessing  # noqa: F401 (it teaches the pickler about tensors)
 
+        return bytes(ForkingPickler.dumps(self._trainer.frozen_weights()))
+
+    @message
+    async def snapshot(self, whole: bool) -> None:
+        """Copy out a whole checkpoint, or only what an engine needs."""
+        from learner.state import checkpoint_of, engine_weights_of
+
+        self._snapshots[whole] = (checkpoint_of if whole else engine_weights_of)(self._trainer, self.setup.model)
+
+    @message
+    async def write(self, whole: bool, folder: str) -> None:
+        """In a thread, so that updates go on."""
         try:
-            with self._checkpoints.writing(step, self.settings.learner.keep_checkpoints) as folder:
-                save_trainer(self._trainer, self.setup.model, folder)
-        except Exception as error:  # torch and safetensors each have their own word for a full disk
-            raise Failure(f"{self._checkpoints.path(step)} could not be written: {error}") from error
-        self.log.info("saved", step=step)
+            await asyncio.to_thread(self._snapshots.pop(whole).write, Path(folder))
+        except Exception as error:  # safetensors has its own word for a full disk
+            raise Failure(f"{folder} could not be written: {error}") from error
+
+    async def connect(self, engine: Handle, workers: int) -> None:
+        """Open a line for NCCL to one vLLM replica."""
+        from learner import ranks, transfer
+
+        with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
+            host, port = ranks.gathered((host, free.getsockname()[1]))[0]
+        control = transfer.Control(lambda path, body: asyncio.run(engine.ask("post", path, body)))
+        self._senders.append(
+            await asyncio.to_thread(transfer.connect, self._trainer.policy, host, port, workers, control)
+        )
+
+    @message
+    async def send(self, replica: int) -> None:
+        await asyncio.to_thread(self._senders[replica])

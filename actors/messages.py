@@ -5,8 +5,8 @@
     ProxyActor   -- SampleRequest -------------->  EngineActor     -- Sample -------------->
     coordinator  -- Episode, workspace --------->  RewardActor     -- Score --------------->
     coordinator  -- Episode, Score ------------->  TreeAssembler   -- Summary ------------->
-    coordinator  -- rollout ids ---------------->  TreeAssembler   -- packs, BatchCounts -->
-    coordinator  -- packs ---------------------->  Learner         -- UpdateReport -------->
+    coordinator  -- rollout ids, Recipe -------->  TreeAssembler   -- BatchCounts, Batch -->
+    coordinator  -- Batch ---------------------->  Learner         -- UpdateReport -------->
 
 A result that is passed on as its `ObjectRef` goes from actor to actor, and the coordinator never opens it.
 """
@@ -25,18 +25,17 @@ from campaign.plan import Assignment
 from campaign.rollouts import Episode
 from campaign.summaries import Summary
 from grading.verifier import Score
-from learner.batch import BatchCounts
+from learner.batch import Batch, BatchCounts, Recipe
 from learner.report import UpdateReport
 from proxy.engine import Sample, SampleRequest
 from proxy.recorder import Access
 from proxy.session import Capture
 from trees.errors import BadInput, Failure
-from trees.packing import Pack
 from trees.wire import pack, unpack
 
 __all__ = [
-    "Access", "Assignment", "BatchCounts", "Capture", "Episode", "Handle", "Pack", "Sample", "SampleRequest",
-    "Score", "Summary", "UpdateReport", "death", "message",
+    "Access", "Assignment", "Batch", "BatchCounts", "Capture", "Episode", "Handle", "Recipe", "Sample",
+    "SampleRequest", "Score", "Summary", "UpdateReport", "death", "message",
 ]  # fmt: skip
 
 

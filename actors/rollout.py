@@ -4,8 +4,8 @@ import asyncio
 import os
 
 from actors.base import Actor
-from actors.messages import Assignment, BatchCounts, Episode, Handle, Pack, Score, Summary, message
-from actors.sampling import RemoteRecorder
+from actors.messages import Assignment, Batch, BatchCounts, Episode, Handle, Recipe, Score, Summary, message
+from actors.proxy import RemoteRecorder
 from campaign.ledger import Ledger
 from campaign.rollouts import assemble, run_episode, score_episode
 from campaign.setup import Setup
@@ -55,12 +55,8 @@ class TreeAssembler(Actor):
         return Summary.of(rollout)
 
     @message
-    async def batch(
-        self, step: int, rollout_ids: tuple[str, ...], pack_tokens: int
-    ) -> tuple[tuple[Pack, ...], BatchCounts]:
-        rollouts = map(self._ledger.rollout, rollout_ids)
-        packs, counts = await asyncio.to_thread(
-            build_batch, rollouts, step, pack_tokens, bool(self.settings.learner.kl)
-        )
-        self.log.info("packed", step=step, packs=len(packs), tokens=counts.packed_tokens)
-        return packs, counts
+    async def batch(self, step: int, rollout_ids: tuple[str, ...], recipe: Recipe) -> tuple[BatchCounts | Batch, ...]:
+        """The counts, and then each rank's batch."""
+        batches, counts = await asyncio.to_thread(build_batch, map(self._ledger.rollout, rollout_ids), step, recipe)
+        self.log.info("packed", step=step, tokens=counts.packed_tokens, route_conflicts=counts.route_conflicts)
+        return counts, *batches

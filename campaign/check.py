@@ -1,18 +1,20 @@
-"""`arborl check`, and the shorter trial before a first update: no Ray, and nothing written."""
+"""`arborl check`, and the shorter trial before a first update."""
 
 import asyncio
 import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from campaign.hardware import Hardware, describe, lay_out
 from campaign.opening import model_of
 from campaign.plan import Plan
 from campaign.rollouts import roll_out, task_job
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.tasks.task import Task
 from grading.judge import Rubric
-from grading.verifier import score_once, score_untouched
+from grading.verifier import Verifier, score_once, score_untouched
 from sandboxes.job import SandboxFault
 from sandboxes.sandbox import Sandbox
 from trees.errors import BadInput
@@ -22,8 +24,8 @@ Say = Callable[[str], None]
 TRIED_FIRST = 4  # solutions, before training
 
 
-async def check(plan: Plan, sample: int | None, say: Say) -> int:
-    """Returns the number of problems found."""
+async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
+    """Returns the number of problems found, and whether the rest takes a `trial_plan` on the real actors."""
     settings, tasks, secrets = plan.settings, plan.tasks + plan.eval_tasks, Secrets.read(plan.settings)
     say(f"ok: the campaign file, {len(plan.tasks)} tasks and {len(plan.eval_tasks)} held out")
     for line in plan.skipped:
@@ -38,7 +40,16 @@ async def check(plan: Plan, sample: int | None, say: Say) -> int:
     if not problems:
         verified = [task for task in tried if task.verifier]
         say(f"ok: {len(verified)} verifiers, and {sum(bool(task.solution) for task in verified)} solutions")
-    return len(problems) + await _try_harnesses(plan, Setup(settings, model_of(plan), secrets), sandbox, say)
+    setup = Setup(settings, model_of(plan), secrets)
+    problems += await _try_judge(setup, say)
+    if setup.model.shape:
+        hardware = _local_hardware()
+        layout = lay_out(settings, setup.model.shape, hardware, bool(plan.tasks))
+        for line in describe(layout, settings, setup.model.shape, hardware, setup.model.context_length):
+            say(line)
+        if layout.ranks and (hardware.gpus or layout.engine == "vllm"):
+            return len(problems), True
+    return len(problems) + await _try_harnesses(plan, setup, sandbox, say), False
 
 
 async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
@@ -56,7 +67,7 @@ async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
 
 
 async def task_problems(tasks: Sequence[Task], sandbox: Sandbox, plan: Plan) -> list[str]:
-    slots = asyncio.Semaphore(min(sandbox.settings.slots, 2 * (os.cpu_count() or 1)))
+    slots = asyncio.Semaphore(min(sandbox.settings.slots or 64, 2 * (os.cpu_count() or 1)))
 
     async def one(task: Task) -> str | None:
         async with slots:
@@ -93,12 +104,33 @@ async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | N
     return None
 
 
+def trial_plan(plan: Plan, folder: Path) -> Plan:
+    """Two small updates through each part: kernels, ranks, engines and the way between them. Rewards are noise."""
+    short = {"steps": 2, "tasks_per_step": 2, "group_size": 2, "max_staleness": 0, "timeout": 60, "warm_start": None}
+    learner = plan.settings.learner.model_copy(update={"critic_warmup": 0})
+    settings = plan.settings.model_copy(update=short | {"run_dir": folder, "learner": learner, "eval_tasks": None})
+    noise = Verifier("score", "echo $RANDOM", {})
+    tasks = [replace(t, verifier=replace(noise, place=t.place), rubric=None, solution=None) for t in plan.tasks[:4]]
+    return replace(plan, settings=settings, tasks=tasks, eval_tasks=[], warm_tasks=[], skipped=[])
+
+
+def _local_hardware() -> Hardware:
+    import torch
+
+    count = torch.cuda.device_count()
+    return Hardware(count, torch.cuda.get_device_properties(0).total_memory) if count else Hardware()
+
+
+async def _try_judge(setup: Setup, say: Say) -> list[str]:
+    if not (judge := setup.judge()):
+        return []
+    verdict = await judge.score(Rubric(("The agent greets.",)), "Greet.", [Message("assistant", "Hello!")])
+    say("ok: the judge" if verdict.reward is not None else f"problem: {verdict.output}")
+    return [verdict.output] if verdict.reward is None else []
+
+
 async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -> int:
     settings, engine, judge, problems = plan.settings, None, setup.judge(), 0
-    if judge:
-        verdict = await judge.score(Rubric(("The agent greets.",)), "Greet.", [Message("assistant", "Hello!")])
-        problems += verdict.reward is None
-        say(f"problem: {verdict.output}" if problems else "ok: the judge")
     if not settings.engine.url:
         from proxy.embedded.engine import EmbeddedEngine
 

@@ -8,6 +8,7 @@ from campaign.inputs import read_text
 from campaign.ledger import Ledger
 from trees.errors import BadInput
 from trees.model_folder import ORIGIN_FILE, ModelFolder, Precision
+from trees.shape import Shape
 
 DEFAULT_CONTEXT = 65536  # or the model's own limit, if that is less
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -39,7 +40,9 @@ def fetch_model(
     limit = (config.get("text_config") or config).get("max_position_embeddings") or config.get("n_positions")
     if context_length and limit and context_length > limit:
         raise BadInput(f"context_length: {context_length} is more than the model's own limit of {limit}")
-    return ModelFolder(path, context_length or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT), precision, name)
+    return ModelFolder(
+        path, context_length or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT), precision, name, Shape.of(config)
+    )
 
 
 def _download(name: str, revision: str | None) -> Path:

@@ -95,6 +95,7 @@ class Plan:
             else os.path.relpath(self.model, settings.run_dir.resolve()),
             "harnesses": [harness.name for harness in self.harnesses],
             "harness weights": [harness.weight for harness in self.harnesses],
+            "learner.lora_rank": settings.learner.lora_rank,
             "warm_start": bool(settings.warm_start),
             "tasks": digest(*(task.id for task in self.tasks)),
             "eval_tasks": digest(*(task.id for task in self.eval_tasks)),

@@ -67,6 +67,10 @@ def update_line(update: Update, steps: int) -> str:
     line = f"update {update.step}/{steps}: {_tally(update.total)}, {update.seconds:.1f} s"
     if len(each := {name: t.reward for name, t in update.harnesses.items() if t.reward is not None}) > 1:
         line += f" ({', '.join(f'{name} {reward:.2f}' for name, reward in sorted(each.items()))})"
+    if (error := update.learner.value_error) is not None:
+        line += f", critic's error {error:.3f}"
+        if gap is None:
+            return f"{line}. The critic is warming up"
     if gap is not None:
         return f"{line}, {counts.trained_tokens} tokens trained, sampler gap {gap:.3f}"
     if not update.total.calls:

@@ -44,7 +44,7 @@ async def run_episode(
 ) -> tuple[Episode, bytes]:
     """Also returns the workspace."""
     task, harness, started = assignment.task, assignment.harness, time.monotonic()
-    access = await proxy.open(f"{assignment.seed} {assignment.id}", traits_of(harness).side_signs)
+    access = await proxy.open(f"{assignment.seed} {assignment.id}", traits_of(harness).side_signs, assignment.group)
     servers = assignment.servers | task.servers
     paths = {name: server_path(name) for name in servers}
     briefing = Briefing(task.prompt, access.key, sampling.context_length, sampling.max_new_tokens, paths)

@@ -71,7 +71,7 @@ class Campaign(Section):
     eval_samples: int = Field(1, ge=1, le=1024)
     eval_every: int | None = Field(None, ge=1)
 
-    algorithm: Annotated[Literal["grpo"], AnyCase] = "grpo"
+    algorithm: Annotated[Literal["grpo", "ppo"], AnyCase] = "grpo"
     steps: int = Field(200, ge=0)
     tasks_per_step: int = Field(32, ge=1, le=4096)
     group_size: int = Field(8, ge=1, le=1024)

@@ -30,6 +30,7 @@ class Secrets:
 
 def sandbox_of(settings: Campaign, secrets: Secrets, purpose: str = "run") -> Sandbox:
     urls = [section.url for section in (settings.engine, settings.judge) if section and section.url]
+    urls += settings.engine.servers
     never = [(url.host or "", url.port or 0) for url in urls]
     return Sandbox(settings.sandbox, secrets.variables, digest(purpose, str(settings.run_dir.resolve())), never)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from proxy.chat import Chat, Reply
 from proxy.rendering.renderer import Turn, new_tool_call
-from proxy.responder import Answer
+from proxy.responder import Answer, Ticket
 from sandboxes.presets.preset import Traits
 from trees.messages import Message
 
@@ -15,7 +15,7 @@ class Teacher:
     def __init__(self, solution: str, traits: Traits) -> None:
         self._commands, self._tool = list(filter(None, [solution, traits.last_command])), traits.shell_tool
 
-    async def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Answer:
+    async def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Answer:
         if not self._commands or (self._tool and not chat.tools):
             message = Message("assistant", "Done.")
         elif self._tool:

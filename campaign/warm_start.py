@@ -37,7 +37,7 @@ def warm_model(plan: Plan, setup: Setup) -> ModelFolder:
 
 async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:
     sandbox, judge, recorded = setup.sandbox(), setup.judge(), set(ledger.rollout_ids())
-    slots = asyncio.Semaphore(min(sandbox.settings.slots, 2 * (os.cpu_count() or 1)))
+    slots = asyncio.Semaphore(min(sandbox.settings.slots or 64, 2 * (os.cpu_count() or 1)))
 
     async def record(assignment: Assignment) -> None:
         assert assignment.task.solution
@@ -64,15 +64,20 @@ def _successes(plan: Plan, own: Ledger) -> Iterator[tuple[Path, str]]:
 
 def _train(setup: Setup, chosen: list[tuple[Path, str]], folder: Path) -> None:
 
+    import torch
+
+    from learner.building import load_trainer
     from learner.imitation import imitate
-    from learner.state import load_trainer, save_trainer
+    from learner.state import Snapshot
     from proxy.rendering.load import load_renderer
     from proxy.rendering.recast import recast
 
     settings, renderer = setup.settings, load_renderer(setup.model)
     warm = settings.warm_start
     assert warm
-    trainer = load_trainer(setup.model, None, settings.learner.model_copy(update={"kl": 0}), 1.0, imitating=True)
+    trainer = load_trainer(
+        setup.model, None, settings.learner.model_copy(update={"kl": 0, "epochs": 1}), 1.0, imitating=True
+    )
 
     def calls_of(rollout: Rollout) -> Rollout:
         return replace(rollout, calls=recast(rollout.calls, renderer, setup.model.context_length))
@@ -83,4 +88,4 @@ def _train(setup: Setup, chosen: list[tuple[Path, str]], folder: Path) -> None:
         loss = imitate(trainer, rollouts, warm.batch_size, warm.learning_rate)
         print(f"warm start: epoch {epoch}/{warm.epochs}, loss {loss:.3f} a token", flush=True)
     with Ledger(folder).checkpoints.writing(1, keep=1) as checkpoint:
-        save_trainer(trainer, setup.model, checkpoint, optimizer=False)
+        Snapshot().add_model(trainer.policy, setup.model, torch.float32).write(checkpoint)

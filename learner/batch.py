@@ -2,12 +2,36 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import accumulate
 
-from learner.advantages import group_advantages
+import numpy as np
+
+from learner.advantages import group_advantages, settled_rewards
 from trees.filters import TOO_MANY_RETRIES, drop_all, retried_too_often
-from trees.packing import Pack, pack_paths, paths_of
-from trees.records import Rollout
+from trees.packing import Pack, pack_of, paths_of, share_out
+from trees.records import Call, Floats, Rollout, Tokens, as_tokens
 from trees.wire import record
+
+
+@record
+class Batch:
+    """One rank's share of an update."""
+
+    packs: tuple[Pack, ...]  # one for each optimiser step. Every rank has as many, though some may be empty
+    lengths: Tokens  # the number of terms of each rollout in the whole batch, and its reward
+    rewards: Floats
+
+
+@record
+class Recipe:
+    """What the batches depend on, besides their rollouts."""
+
+    critic: bool = False  # advantages will come from it, so groups play no part
+    keep_flat: bool = False  # a KL term has a gradient where the advantage is 0
+    minibatches: int = 1
+    ranks: int = 1
+    span: float = 1e9  # see `Shape.span`
 
 
 @record
@@ -21,24 +45,31 @@ class BatchCounts:
     path_tokens: int  # what one sequence for each path would compute
     packed_tokens: int  # what is computed
     staleness: int  # the age in updates of the oldest token
+    route_conflicts: int
 
 
-def build_batch(
-    rollouts: Iterable[Rollout], step: int, pack_tokens: int, keep_flat: bool
-) -> tuple[tuple[Pack, ...], BatchCounts]:
-    """`keep_flat` is for a loss with a KL term, which has a gradient where the advantage is 0."""
+@dataclass(frozen=True)
+class Taken:
+    calls: tuple[Call, ...]
+    reward: float
+    advantage: float
+    tokens: int
+
+
+def build_batch(rollouts: Iterable[Rollout], step: int, recipe: Recipe) -> tuple[tuple[Batch, ...], BatchCounts]:
+    """A batch for each rank."""
     groups: dict[str, list[Rollout]] = defaultdict(list)
     for rollout in rollouts:
-        groups[rollout.group].append(rollout)
+        groups["" if recipe.critic else rollout.group].append(rollout)
 
     taken, flat_groups, staleness = [], 0, 0
     dropped_tokens, dropped_rollouts = Counter[str](), {}
     for group in groups.values():
         advantages = group_advantages(group)
         flat_groups += not any(advantages)
-        for rollout, advantage in zip(group, advantages, strict=True):
+        for rollout, reward, advantage in zip(group, settled_rewards(group), advantages, strict=True):
             calls = rollout.calls
-            if rollout.reward is not None and retried_too_often(calls, advantage):
+            if reward is not None and retried_too_often(calls, advantage):
                 calls, dropped_rollouts[rollout.id] = drop_all(calls, TOO_MANY_RETRIES), TOO_MANY_RETRIES
             tokens = 0
             for call in calls:
@@ -48,21 +79,29 @@ def build_batch(
                     tokens += len(call.output_ids)
                     staleness = max(staleness, step - 1 - int(call.versions.min()))
             if tokens:
-                taken.append((calls, advantage, tokens))
+                taken.append(Taken(calls, reward or 0.0, advantage, tokens))
 
-    computed = [(calls, advantage, tokens) for calls, advantage, tokens in taken if advantage or keep_flat]
-    paths = [path for calls, advantage, _ in computed for path in paths_of(calls, advantage, 1 / len(taken))]
-    packs = tuple(pack_paths(paths, pack_tokens))
-    trained_tokens = sum(tokens for _, _, tokens in computed)
+    computed = [one for one in taken if one.advantage or recipe.keep_flat or recipe.critic]
+    firsts = list(accumulate((one.tokens for one in computed), initial=0))
+    packs: list[list[Pack]] = []
+    path_tokens = 0
+    # Rollouts with nothing to compute still count in the mean, and alike in every minibatch.
+    for members in np.array_split(range(len(computed)), min(recipe.minibatches, len(computed))) if computed else ():
+        share = len(computed) / len(taken) / len(members)
+        paths = [path for i in members for path in paths_of(computed[i].calls, computed[i].advantage, share, firsts[i])]
+        packs.append([pack_of(own) for own in share_out(paths, recipe.ranks, recipe.span)])
+        path_tokens += sum(len(path.inputs) for path in paths)
     counts = BatchCounts(
         groups=len(groups),
         flat_groups=flat_groups,
-        trained_tokens=trained_tokens,
-        flat_tokens=sum(tokens for _, _, tokens in taken) - trained_tokens,
+        trained_tokens=firsts[-1],
+        flat_tokens=sum(one.tokens for one in taken) - firsts[-1],
         dropped_tokens=dict(dropped_tokens),
         dropped_rollouts=dropped_rollouts,
-        path_tokens=sum(len(path.inputs) for path in paths),
-        packed_tokens=sum(len(pack.forest.tokens) for pack in packs),
+        path_tokens=path_tokens,
+        packed_tokens=sum(len(pack.forest.tokens) for shares in packs for pack in shares),
         staleness=staleness,
+        route_conflicts=sum(pack.route_conflicts for shares in packs for pack in shares),
     )
-    return packs, counts
+    totals = as_tokens([one.tokens for one in computed]), np.array([one.reward for one in computed], np.float32)
+    return tuple(Batch(tuple(shares[rank] for shares in packs), *totals) for rank in range(recipe.ranks)), counts

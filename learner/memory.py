@@ -1,31 +1,48 @@
 """How large a pass may be, and when its activations are recomputed instead of kept."""
 
+from typing import TYPE_CHECKING
+
 import psutil
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from learner import ranks
 from trees.forest import Forest
 from trees.policy import Policy
+from trees.shape import Shape
+
+if TYPE_CHECKING:
+    from learner.network import Network
+
+# Beyond the most, a pass is no faster. Below the least, it would rather recompute.
+LEAST_TOKENS, MOST_TOKENS = {"cuda": 4096, "cpu": 512}, {"cuda": 32768, "cpu": 2048}
+USED_SHARE = 0.7  # of the free memory. The rest is for fragments and the estimate's errors
 
 
-def default_pack_tokens(device: torch.device) -> int:
-    return 16384 if device.type == "cuda" else 2048
-
-
-def head_chunk_size(policy: Policy) -> int:
+def head_chunk_size(policy: Policy, device: torch.device) -> int:
     """Positions whose float32 logits take 1 GiB on a GPU, and 128 MiB on a CPU."""
-    logits = 1 << (28 if policy.device.type == "cuda" else 25)
-    return max(1, logits // policy.model.config.get_text_config().vocab_size)
+    return max(1, (1 << (28 if device.type == "cuda" else 25)) // policy.shape.vocabulary)
 
 
-def activations_fit(policy: Policy, forest: Forest, dtype: torch.dtype) -> bool:
-    """A generous estimate of what the backward pass keeps, against half the memory that will be left."""
-    config = policy.model.config.get_text_config()
-    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
-    keys = len(forest.tokens) + int(forest.depths[forest.starts].sum())  # each branch copies its path
-    per_layer = len(forest.tokens) * (24 * config.hidden_size + 4 * inner) + keys * config.hidden_size
-    weights = sum(parameter.nbytes for parameter in policy.model.parameters())
-    return config.num_hidden_layers * per_layer * dtype.itemsize < (_free_bytes(policy.device) - 1.5 * weights) / 2
+def plan_passes(network: "Network", forest: Forest) -> tuple[int, bool]:
+    """The size of a pass, and whether to recompute, unless the campaign has set them."""
+    masters, device = network.masters, network.device
+    trained = sum(weight.nbytes for weight in masters.trained.values()) // ranks.count()
+    to_come = trained * (1 if masters.optimizer.state else 3)  # gradients, and the optimiser's moments
+    free = USED_SHARE * (_free_bytes(device) - to_come - (4 << 30 if device.type == "cuda" else 1 << 29))
+    longest = int(forest.depths.max(initial=0)) + 1
+    sizes = [
+        fitting_tokens(network.policy.shape, longest, free, network.dtype.itemsize, again) for again in (False, True)
+    ]
+    recompute = sizes[False] < LEAST_TOKENS[device.type] if network.recompute is None else network.recompute
+    size = min(max(sizes[recompute], LEAST_TOKENS[device.type] // 4), MOST_TOKENS[device.type])
+    return network.pass_tokens or size, recompute
+
+
+def fitting_tokens(shape: Shape, longest: int, free: float, itemsize: int, recompute: bool) -> int:
+    """How large a pass fits beside the longest path, all of which may be held."""
+    held, passing = shape.activation_bytes(itemsize, recompute)
+    return int((free - longest * held) // passing)
 
 
 def set_recomputation(policy: Policy, on: bool) -> None:
@@ -37,7 +54,7 @@ def set_recomputation(policy: Policy, on: bool) -> None:
             module.training = on
 
 
-def _free_bytes(device: torch.device) -> int:
+def _free_bytes(device: torch.device) -> float:
     if device.type == "cuda":
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-    return psutil.virtual_memory().available
+    return psutil.virtual_memory().available / ranks.count()

@@ -1,97 +1,121 @@
-"""One GRPO update: the gradient of every pack, then one optimiser step on float32 weights."""
+"""One update, GRPO or PPO: an optimiser step for each of a batch's packs, in each epoch."""
 
 import time
-from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from learner import loss, memory
-from learner.head import chunks_of
+from learner import loss, ranks
+from learner.advantages import gae
+from learner.batch import Batch
+from learner.network import Network
 from learner.report import UpdateReport
 from learner.settings import LearnerSettings
-from trees.attention import forest_attention
-from trees.errors import Failure
+from trees.lora import without_adapters
 from trees.packing import Pack
-from trees.policy import Policy
 
 
 class Trainer:
     def __init__(
         self,
-        policy: Policy,
+        policy: Network,
         settings: LearnerSettings,
-        temperature: float = 1.0,
-        dtype: torch.dtype = torch.float32,
-        reference: Policy | None = None,
+        reference: Network | None = None,
+        critic: Network | None = None,
         imitating: bool = False,
     ) -> None:
         """`imitating` is for tokens that the policy did not sample: the loss is then their likelihood."""
-        self.policy, self.settings, self.dtype = policy, settings, dtype
-        self.optimizer = torch.optim.AdamW(policy.model.parameters(), weight_decay=settings.weight_decay, fused=True)
-        self.chunk_size = memory.head_chunk_size(policy)
-        self._temperature, self._reference, self._imitating = temperature, reference, imitating
+        self.policy, self.critic, self.settings = policy, critic, settings
+        self._reference, self._imitating = reference, imitating
 
-    def update(self, packs: Sequence[Pack], learning_rate: float) -> UpdateReport:
-        if not packs:  # a step on zero gradients would still move the weights, by momentum
+    def update(self, batch: Batch, learning_rate: float, policy_moves: bool = True) -> UpdateReport:
+        if not batch.packs:  # a step on zero gradients would still move the weights, by momentum
             return UpdateReport()
-        started = time.monotonic()
-        sums = torch.stack([self.accumulate(pack) for pack in packs]).sum(0)
-        gap, capped, kl = (sums / sum(len(pack.targets) for pack in packs)).tolist()
-        norm = torch.nn.utils.clip_grad_norm_(self.policy.model.parameters(), self.settings.max_grad_norm)
-        if not norm.isfinite():
-            raise Failure("the gradient is not finite, so the update was not applied")
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return UpdateReport(time.monotonic() - started, float(norm), gap, capped, kl if self._reference else None)
-
-    def accumulate(self, pack: Pack) -> Tensor:
-        """Add a pack's gradient to the model's. Returns the sums of its gaps, capped weights and KL."""
-        policy, cap = self.policy, self.settings.importance_cap
-        sampled, advantages, weights = (
-            torch.tensor(array, device=policy.device)
-            for array in (pack.sampler_logprobs, pack.advantages, pack.weights)
-        )
-        reference = self.logprobs(self._reference, pack) if self._reference else None
-        memory.set_recomputation(policy, not memory.activations_fit(policy, pack.forest, self.dtype))
-        hidden = self._hidden(policy, pack)
-
-        # Each chunk of the head runs forward and backward by itself, so its logits are freed at once.
-        hidden_grad, sums = torch.zeros_like(hidden), torch.zeros(3, device=policy.device)
-        for chunk in chunks_of(pack, self.chunk_size, policy.device):
-            states, terms = hidden.detach()[chunk.positions].requires_grad_(), chunk.terms
-            with self._autocast():
-                logprobs = chunk.logprobs(policy.head, states, self._temperature)
-            importance = loss.importance_weights(
-                logprobs, logprobs.detach() if self._imitating else sampled[terms], cap
-            )
-            kl = torch.zeros_like(logprobs) if reference is None else loss.kl_estimate(logprobs, reference[terms])
-            losses = importance * (loss.surrogate(logprobs, advantages[terms]) + self.settings.kl * kl)
-            (losses * weights[terms]).sum().backward()
-            assert states.grad is not None
-            hidden_grad.index_add_(0, chunk.positions, states.grad)
-            sums += torch.stack([(logprobs - sampled[terms]).abs(), importance >= cap, kl]).detach().sum(1)
-        hidden.backward(hidden_grad)
-        return sums
-
-    @torch.no_grad()
-    def logprobs(self, policy: Policy, pack: Pack) -> Tensor:
-        """The log-probability of each of a pack's terms."""
-        hidden, logprobs = self._hidden(policy, pack), torch.empty(len(pack.targets), device=policy.device)
-        for chunk in chunks_of(pack, self.chunk_size, policy.device):
-            with self._autocast():
-                logprobs[chunk.terms] = chunk.logprobs(policy.head, hidden[chunk.positions], self._temperature)
-        return logprobs
+        started, report = time.monotonic(), UpdateReport()
+        packs, value_error = self._criticise(self.critic, batch, learning_rate) if self.critic else (batch.packs, None)
+        if policy_moves:
+            report = self._improve(packs, learning_rate)
+        return replace(report, seconds=time.monotonic() - started, value_error=value_error)
 
     def weights(self) -> dict[str, Tensor]:
-        """The weights as the engine computes with them."""
-        return {name: p.detach().to(self.dtype).cpu() for name, p in self.policy.model.named_parameters()}
+        """Those that train, as the embedded engine computes with them."""
+        trained, policy = self.policy.masters.trained, self.policy
+        return {policy.model_name(name): ranks.whole(w.to(policy.dtype)).cpu() for name, w in trained.items()}
 
-    def _hidden(self, policy: Policy, pack: Pack) -> Tensor:
-        attention = forest_attention(pack.forest, policy.device, self.dtype)
-        with self._autocast():
-            return policy.hidden(pack.forest.tokens, pack.forest.depths, attention)
+    def frozen_weights(self) -> dict[str, Tensor]:
+        weights = self.policy.masters.weights
+        return {self.policy.model_name(name): w.detach() for name, w in weights.items() if not w.requires_grad}
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.policy.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+    def _improve(self, packs: tuple[Pack, ...], learning_rate: float) -> UpdateReport:
+        settings, norms = self.settings, []
+        references = [self._reference_logprobs(pack) if settings.kl else None for pack in packs]
+        # The first step's own forward pass gives its log-probabilities before the update.
+        olds = [None, *map(self.policy.run, packs[1:])]
+        sums = torch.zeros(5, device=self.policy.device)
+        for _ in range(settings.epochs):
+            for i, pack in enumerate(packs):
+                olds[i], figures = self._accumulate(pack, olds[i], references[i])
+                sums += figures
+                norms.append(self.policy.masters.step(learning_rate, settings.max_grad_norm))
+        gap, capped, clipped, kl = (ranks.summed(sums)[1:] / sums[0]).tolist()
+        return UpdateReport(0.0, fmean(norms), gap, capped, clipped, kl if settings.kl else None)
+
+    def _accumulate(self, pack: Pack, old: Tensor | None, reference: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Add a pack's gradient. Returns its log-probabilities before the update, and the sums for the report."""
+        settings = self.settings
+        sampled, advantages, weights = map(self._tensor, (pack.sampler_logprobs, pack.advantages, pack.weights))
+        sums = torch.zeros(5, device=self.policy.device)
+
+        def loss_of(terms: Tensor, new: Tensor) -> Tensor:
+            before = new.detach() if old is None else old[terms]
+            cap, kl = settings.importance_cap, torch.zeros_like(new)
+            importance = loss.importance_weights(before, before if self._imitating else sampled[terms], cap)
+            losses = loss.surrogate(new, before, advantages[terms], settings.clip_low, settings.clip_high)
+            if reference is not None:
+                kl = loss.kl_estimate(new, reference[terms])
+            clipped = losses > -advantages[terms] * (new - before).exp()
+            figures = [torch.ones_like(new), (before - sampled[terms]).abs(), importance >= cap, clipped, kl]
+            sums.add_(torch.stack(figures).detach().sum(1))
+            return (weights[terms] * importance * (losses + settings.kl * kl)).sum()
+
+        new = self.policy.run(pack, loss_of)
+        return new if old is None else old, sums
+
+    def _criticise(self, critic: Network, batch: Batch, learning_rate: float) -> tuple[tuple[Pack, ...], float]:
+        """Train the critic. Returns the packs with advantages from its earlier values, and its mean squared error."""
+        settings, packs = self.settings, batch.packs
+        # With no discount, the targets are the rewards. One step then gives the values from its own forward pass.
+        at_once = len(packs) * settings.epochs == 1 and settings.gamma == settings.gae_lambda == 1
+
+        def estimate(found: list[Tensor]) -> tuple[np.ndarray, np.ndarray]:
+            values = torch.zeros(int(batch.lengths.sum()), device=critic.device)
+            for pack, own in zip(packs, found, strict=True):
+                values[self._tensor(pack.order).long()] = own
+            whole = ranks.summed(values).cpu().numpy()
+            return whole, gae(whole, batch.rewards, batch.lengths, settings.gamma, settings.gae_lambda)
+
+        def step(pack: Pack, returns: np.ndarray) -> Tensor:
+            targets, weights = self._tensor(returns[pack.order]), self._tensor(pack.weights)
+            found = critic.run(pack, lambda terms, values: (weights[terms] * (values - targets[terms]) ** 2).sum())
+            critic.masters.step(learning_rate * settings.critic_rate, settings.max_grad_norm)
+            return found
+
+        if at_once:
+            _, advantages = estimate([step(packs[0], np.repeat(batch.rewards, batch.lengths))])
+        else:
+            values, advantages = estimate([critic.run(pack) for pack in packs])
+            for pack in packs * settings.epochs:
+                step(pack, values + advantages)
+        return tuple(replace(p, advantages=advantages[p.order]) for p in packs), float(np.mean(advantages**2))
+
+    def _reference_logprobs(self, pack: Pack) -> Tensor:
+        """Under LoRA the reference is the policy's own base."""
+        with nullcontext() if self._reference else without_adapters(self.policy):
+            return (self._reference or self.policy).run(pack)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.policy.device)

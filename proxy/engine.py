@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-from trees.records import Allowed, Floats, Tokens
+from trees.records import Allowed, Floats, Routes, Tokens
 from trees.wire import record
 
 Finish = Literal["end", "stop", "length", "cancelled"]  # an end token, a stop string, the limit, the caller
@@ -18,6 +18,9 @@ class SampleRequest:
     end_ids: tuple[int, ...] = ()
     stop: tuple[str, ...] = ()
     grammar: str | None = None  # in llguidance's form
+    routes_from: int = 0  # the experts of the tokens before this are known already
+    group: str = ""  # by these, requests that share a prefix find the same replica
+    rollout: str = ""
 
 
 @record
@@ -28,6 +31,7 @@ class Sample:
     finish: Finish
     waited: float = 0.0  # seconds spent queued or paused, which do not count against the agent
     allowed: Allowed | None = None
+    routes: Routes | None = None
 
 
 class Engine(Protocol):

@@ -6,6 +6,8 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from proxy.chat import Chat, Refusal
+from trees.errors import Failure
+from trees.records import Allowed
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher
@@ -48,6 +50,15 @@ class Grammars:
         from llguidance import LLMatcher
 
         return LLMatcher(self._index(end_ids), grammar, log_level=0)
+
+    def replay(self, grammar: str, ids: list[int]) -> Allowed:
+        """What vLLM's matcher, which knows only the tokenizer's own end token, allowed at each of these."""
+        matcher, masks = self.matcher(grammar, ()), []
+        for token in ids:
+            masks.append(matcher.compute_bitmask())
+            if not matcher.consume_token(token):
+                raise Failure('vLLM left the grammar. It needs --structured-outputs-config {"backend": "guidance"}')
+        return Allowed.of(masks)
 
     def _build_index(self, end_ids: tuple[int, ...]) -> Any:
         from llguidance.hf import from_tokenizer

@@ -10,7 +10,7 @@ from proxy.chat import Chat, Overflow, Refusal, Reply
 from proxy.dialects.chat_completions import WireMessage
 from proxy.endpoint import Endpoint, EndpointError
 from proxy.rendering.renderer import Turn, new_tool_call
-from proxy.responder import Answer, Sampling
+from proxy.responder import Answer, Sampling, Ticket
 
 OVERFLOW_SIGNS = ("context length", "context_length", "context window", "too long")
 
@@ -20,11 +20,11 @@ class HostedResponder:
         self._endpoint, self._sampling = endpoint, sampling
         self._calls: dict[str, asyncio.Task[Any]] = {}
 
-    async def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Answer:
+    async def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Answer:
         started = time.monotonic()
-        call = self._calls[call_id] = asyncio.create_task(self._endpoint.complete(self._request(chat)))
+        call = self._calls[ticket.id] = asyncio.create_task(self._endpoint.complete(self._request(chat)))
         await asyncio.wait([call])
-        del self._calls[call_id]
+        del self._calls[ticket.id]
         if call.cancelled():
             raise Refusal("this rollout has finished", 401)
         try:

@@ -20,7 +20,7 @@ class Access:
 class Recording(Protocol):
     """A `Recorder`, in this process or another."""
 
-    async def open(self, seed: str, side_signs: Sequence[SideSign] = ()) -> Access: ...
+    async def open(self, seed: str, side_signs: Sequence[SideSign] = (), group: str = "") -> Access: ...
 
     async def waited(self, key: str) -> float: ...
 
@@ -39,9 +39,9 @@ class Recorder:
     async def __aexit__(self, *_: object) -> None:
         await self._runner.cleanup()
 
-    async def open(self, seed: str, side_signs: Sequence[SideSign] = ()) -> Access:
+    async def open(self, seed: str, side_signs: Sequence[SideSign] = (), group: str = "") -> Access:
         key = f"sk-{secrets.token_hex(20)}"
-        self._sessions[key] = Session(self._responder, seed, side_signs, self._secrets)
+        self._sessions[key] = Session(self._responder, seed, side_signs, self._secrets, group)
         return Access(key, self._port)
 
     async def waited(self, key: str) -> float:

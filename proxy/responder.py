@@ -21,6 +21,16 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Ticket:
+    """Which call this is, and whose."""
+
+    id: str
+    seed: int
+    group: str = ""
+    rollout: str = ""
+
+
+@dataclass(frozen=True)
 class Answer:
     reply: Reply
     prompt: Prompt
@@ -34,7 +44,7 @@ class Answer:
 
 
 class Responder(Protocol):
-    def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Awaitable[Answer]:
+    def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Awaitable[Answer]:
         """A `Refusal`, raised at once or later, is the client's doing. Any other error is a fault."""
 
     async def cancel(self, call_id: str) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from proxy.chat import Chat, Refusal, Reply, Tool
 from proxy.rendering.renderer import Prompt, Turn
-from proxy.responder import Answer, Responder
+from proxy.responder import Answer, Responder, Ticket
 from trees.filters import UNDELIVERED, SideSign
 from trees.lineage import Lineage, Trace, digest
 from trees.messages import Message
@@ -47,11 +47,12 @@ class Session:
         seed: str | None = None,
         side_signs: Sequence[SideSign] = (),
         secrets: Mapping[str, str] | None = None,
+        group: str = "",
     ) -> None:
         self.calls: list[Call] = []
         self.secrets, self.count_tokens = secrets or {}, responder.count_tokens
         self._responder, self._side_signs, self._seeds = responder, side_signs, random.Random(seed)
-        self._lineage = Lineage()
+        self._lineage, self._names = Lineage(), (group, seed or "")
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
         self._tools: list[list[Tool]] = []  # of each call
         self._pending: set[Pending] = set()
@@ -69,7 +70,8 @@ class Session:
                 messages[position] = replace(messages[position], reasoning=reasoning)
         side = next((sign.kind for sign in self._side_signs if sign.marks(headers or {}, messages)), "")
         pending = Pending(token_hex(8), replace(chat, messages=messages), trace, side)
-        answer = self._responder.respond(pending.id, pending.chat, self._turns(trace), self._seeds.getrandbits(63))
+        ticket = Ticket(pending.id, self._seeds.getrandbits(63), *self._names)
+        answer = self._responder.respond(ticket, pending.chat, self._turns(trace))
         pending.task = asyncio.create_task(self._finish(pending, answer))
         self._pending.add(pending)
         pending.task.add_done_callback(lambda _: self._pending.discard(pending))
@@ -146,6 +148,7 @@ class Session:
             side=pending.side,
             offered=None if same_tools else json.dumps(chat.tools),
             allowed=sample.allowed,
+            routes=sample.routes,
         )
         pending.index = len(self.calls)
         self.calls.append(call)

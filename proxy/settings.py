@@ -1,8 +1,10 @@
 """The `engine` section of a campaign file, and how an outside endpoint is named."""
 
+from typing import Annotated, Literal
+
 from pydantic import Field, HttpUrl
 
-from trees.sections import Section
+from trees.sections import AnyCase, OneOrMany, Section
 
 
 class EndpointSettings(Section):
@@ -14,4 +16,13 @@ class EndpointSettings(Section):
 class EngineSettings(EndpointSettings):
     """With a `url`, `model` is a name at that endpoint, and can be evaluated but not trained."""
 
-    cache_tokens: int | None = Field(None, ge=1, le=1 << 24)  # None takes a share of the memory
+    # None, for each of these, follows the hardware.
+    kind: Annotated[Literal["embedded", "vllm"] | None, AnyCase] = None
+    gpus: int | None = Field(None, ge=1)
+    tensor_parallel: int | None = Field(None, ge=1)
+    transfer: Annotated[Literal["nccl", "disk"] | None, AnyCase] = None
+    cache_tokens: int | None = Field(None, ge=1, le=1 << 24)  # of the embedded engine
+
+    servers: Annotated[list[HttpUrl], OneOrMany] = Field(default_factory=list)  # vLLM, running already
+    command: str = ""  # in place of `vllm serve`
+    args: Annotated[list[str], OneOrMany] = Field(default_factory=list)

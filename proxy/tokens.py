@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from proxy.chat import Chat, Overflow, Refusal, Reply
 from proxy.engine import Engine, Sample, SampleRequest
 from proxy.grammar import grammar_of
 from proxy.rendering.renderer import Prompt, Renderer, Turn, new_tool_call
-from proxy.responder import Answer, Sampling
+from proxy.responder import Answer, Sampling, Ticket
 from trees.messages import Message
-from trees.records import Tokens
+from trees.records import Tokens, common_length
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
 CHARACTERS_A_TOKEN = 64  # more than any tokenizer reaches on real text
@@ -25,21 +26,26 @@ class TokenResponder:
     engine: Engine
     sampling: Sampling
 
-    def respond(self, call_id: str, chat: Chat, turns: Iterable[Turn], seed: int) -> Awaitable[Answer]:
-        sampling, prompt = self.sampling, self._render(chat, turns)
+    def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Awaitable[Answer]:
+        latest = list(islice(turns := iter(turns), 1))
+        sampling, prompt = self.sampling, self._render(chat, chain(latest, turns))
+        known = sum(common_length(np.concatenate([turn.prompt.ids, turn.output]), prompt.ids) for turn in latest)
         if len(chat.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in chat.stop):
             raise Refusal(f"stop: at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
         if (room := sampling.context_length - len(prompt.ids)) < 1:
             raise Overflow(len(prompt.ids), sampling.context_length)
         request = SampleRequest(
-            call_id,
+            ticket.id,
             prompt.ids,
             min(room, sampling.max_new_tokens, chat.max_tokens or room),
             next(t for t in (sampling.temperature, chat.temperature, 1.0) if t is not None),
-            seed,
+            ticket.seed,
             self.renderer.end_ids,
             chat.stop,
             grammar_of(chat),
+            max(0, min(known, len(prompt.ids)) - 1),
+            ticket.group,
+            ticket.rollout,
         )
         return self._answer(request, prompt, chat)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -48,7 +49,7 @@ class Sandbox:
     ) -> None:
         self.settings, self.variables = settings, dict(variables or {})
         self._label, self._never = label or f"process {os.getpid()}", list(never)
-        self.limit(settings.slots)
+        self._slots: AbstractAsyncContextManager[object] = nullcontext()
 
     def limit(self, jobs: int) -> None:
         """How many may run at once. Time spent waiting for a turn is not counted against a job."""

@@ -26,10 +26,10 @@ def start(folder, *arguments, program=ARBORL, env=None):
     return psutil.Popen(isolated(*program, *arguments), cwd=folder, env=env, **pipes)
 
 
-def arborl(folder, *arguments, status=0, **options):
+def arborl(folder, *arguments, status=0, seconds=380, **options):
     process = start(folder, *arguments, **options)
     try:
-        out, err = process.communicate(timeout=380)
+        out, err = process.communicate(timeout=seconds)
     finally:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -16,6 +16,22 @@ SPECIAL = ["<s>", "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 MARKUP = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
 
 
+FAMILIES = {
+    "llama": {},
+    "qwen3": {"tie_word_embeddings": True},
+    "qwen3_moe": {"norm_topk_prob": True},
+    "mistral": {"sliding_window": 8},
+    "gemma3_text": {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]},
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+    },
+}
+
+
 def tiny_model(kind="llama", seed=0, **overrides):
     shape = {
         "vocab_size": VOCABULARY,
@@ -33,6 +49,7 @@ def tiny_model(kind="llama", seed=0, **overrides):
     }
     if "moe" in kind:
         shape |= {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    shape |= FAMILIES.get(kind, {})
     torch.manual_seed(seed)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape | overrides)).eval()
 
@@ -63,7 +80,7 @@ def real_template(family):
     return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{family}.jinja").read_text()
 
 
-def save_tiny_model(folder):
-    tiny_model().save_pretrained(folder)
+def save_tiny_model(folder, kind="llama", **overrides):
+    tiny_model(kind, **overrides).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from learner.batch import Recipe, build_batch
 from trees.messages import Message
 from trees.records import Call, Rollout, as_tokens, common_length, tokens_of
 
@@ -19,6 +20,12 @@ def add_call(calls, prompt, output, parent=None, system="main", tools="bash", lo
 def rollout(reward, calls=(), group="g", name="r", **fields):
     outcome = "fault" if reward is None else "completed"
     return Rollout(name, "task", "harness", group, "train", 1, outcome, reward, tuple(calls), **fields)
+
+
+def only_pack(rollouts, keep_flat=False):
+    (batch,), _ = build_batch(rollouts, 1, Recipe(keep_flat=keep_flat))
+    (pack,) = batch.packs
+    return pack
 
 
 def random_calls(draws, preamble, scale=6):

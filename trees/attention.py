@@ -1,13 +1,15 @@
 """Attention in which each token sees only its own path from the root.
 
-Tensors here are [tokens, heads, head size], with no batch dimension.
+Tensors here are [tokens, heads, head size], with no batch dimension. With a `window`, a token sees
+only that many tokens of its path, itself among them.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
 from inspect import signature
 from itertools import pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,56 +21,87 @@ from torch.nn.functional import scaled_dot_product_attention
 from trees.forest import Forest
 
 Indices = NDArray[np.integer]
-Block = tuple[Indices, NDArray[np.bool_]]  # the keys of a run of queries, and which query sees which
 
 _HAS_FLASH_ATTN = find_spec("flash_attn") is not None
 _TORCH_HAS_GQA = "enable_gqa" in signature(varlen_attn).parameters
 
 
 class Attention(Protocol):
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor: ...
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor: ...
 
 
-def forest_attention(forest: Forest, device: torch.device, dtype: torch.dtype) -> Attention:
+@dataclass(frozen=True)
+class Block:
+    """Some tokens of a forest as queries, and the tokens that they might see."""
+
+    forest: Forest
+    queries: Indices
+    keys: Indices
+    rows: Indices  # where each of `keys` lies among the keys and values
+
+    def masked(self, window: int | None) -> tuple[Indices, NDArray[np.bool_]]:
+        seen, depths = self.forest.sees(self.queries, self.keys), self.forest.depths
+        if not window:
+            return self.rows, seen
+        seen &= depths[self.queries, None] - depths[self.keys] < window
+        return self.rows[used := seen.any(0)], seen[:, used]
+
+
+def forest_attention(forest: Forest, device: torch.device, dtype: torch.dtype, first: int = 0) -> Attention:
+    """The tokens before `first` are one path, whose keys and values are given but which has no queries."""
     if device.type == "cuda" and dtype != torch.float32:  # the flash kernels are for 16 bits only
-        bounds = list(pairwise([*forest.starts.tolist(), len(forest.tokens)]))
-        return FlashBranches([(stop - start, _keys(forest, start, stop)) for start, stop in bounds], device)
+        bounds = pairwise([first, *forest.starts[forest.starts > first].tolist(), len(forest.tokens)])
+        return FlashBranches([(stop - start, forest.reach(start, stop)) for start, stop in bounds], device)
     # Small blocks waste few products on masked keys; large ones copy long paths less often.
     size = max(128, int(forest.depths.max()) // 8)
-    blocks = []
-    for start, stop in pairwise([*range(0, len(forest.tokens), size), len(forest.tokens)]):
-        keys = _keys(forest, start, stop)
-        blocks.append((keys, forest.sees(np.arange(start, stop), keys)))
-    return MaskedBlocks(blocks, device, dtype)
+    bounds = pairwise([*range(first, len(forest.tokens), size), len(forest.tokens)])
+    reaches = ((np.arange(start, stop), forest.reach(start, stop)) for start, stop in bounds)
+    return MaskedBlocks([Block(forest, queries, keys, keys) for queries, keys in reaches], device, dtype)
 
 
-def _keys(forest: Forest, start: int, stop: int) -> Indices:
-    """Depth first, whatever a run of tokens sees before itself lies on the path to its first token."""
-    return np.concatenate([forest.ancestors(start), np.arange(start, stop)])
+class _Gather(torch.autograd.Function):
+    """Rows by index. A shared key gets gradients from many branches, and they are summed in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, rows: Tensor) -> Tensor:
+        ctx.rows, ctx.shape = rows, states.shape
+        return states.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad.new_zeros(ctx.shape, dtype=torch.float32).index_add_(0, ctx.rows, grad.float()).to(grad.dtype), None
 
 
 class MaskedBlocks:
     """SDPA, once for each block of consecutive queries."""
 
     def __init__(self, blocks: Sequence[Block], device: torch.device, dtype: torch.dtype) -> None:
-        self._keys = torch.from_numpy(np.concatenate([keys for keys, _ in blocks])).to(device)
-        self._key_counts = [len(keys) for keys, _ in blocks]
-        self._query_counts = [len(seen) for _, seen in blocks]
-        self._masks = [torch.where(torch.from_numpy(seen).to(device), 0.0, -torch.inf).to(dtype) for _, seen in blocks]
+        self._blocks, self._device, self._dtype = blocks, device, dtype
+        self._by_window: dict[int | None, tuple[Tensor, list[Tensor]]] = {}
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        rows, masks = self._by_window.get(window) or self._by_window.setdefault(window, self._masks(window))
         # Key heads become the batch dimension, and each is lent to its query heads without a copy.
         queries = query.unflatten(1, (key.shape[1], -1)).permute(1, 2, 0, 3)
         keys, values = (
-            states.index_select(0, self._keys).transpose(0, 1)[:, None].split(self._key_counts, 2)
+            _Gather.apply(states, rows).transpose(0, 1)[:, None].split([mask.shape[1] for mask in masks], 2)
             for states in (key, value)
         )
         shape = (-1, queries.shape[1], -1, -1)
         outputs = [
             scaled_dot_product_attention(q, k.expand(shape), v.expand(shape), mask, scale=scale).permute(2, 0, 1, 3)
-            for q, k, v, mask in zip(queries.split(self._query_counts, 2), keys, values, self._masks, strict=True)
+            for q, k, v, mask in zip(queries.split(list(map(len, masks)), 2), keys, values, masks, strict=True)
         ]
         return torch.cat(outputs).flatten(1, 2)
+
+    def _masks(self, window: int | None) -> tuple[Tensor, list[Tensor]]:
+        rows, seen = zip(*(block.masked(window) for block in self._blocks), strict=True)
+        masks = [torch.where(torch.from_numpy(one).to(self._device), 0.0, -torch.inf).to(self._dtype) for one in seen]
+        return torch.from_numpy(np.concatenate(rows)).to(self._device), masks
 
 
 class FlashBranches:
@@ -82,17 +115,20 @@ class FlashBranches:
         counts = np.array([(queries, len(keys)) for queries, keys in branches]).T
         offsets = torch.from_numpy(np.pad(counts.cumsum(1), ((0, 0), (1, 0)))).to(device, torch.int32).contiguous()
         self._lengths = (offsets[0], offsets[1], int(counts[0].max()), int(counts[1].max()))
-        self._keys = torch.from_numpy(np.concatenate([keys for _, keys in branches])).to(device)
+        self._rows = torch.from_numpy(np.concatenate([keys for _, keys in branches])).to(device)
 
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        key, value = key[self._keys], value[self._keys]
+    def __call__(
+        self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+    ) -> Tensor:
+        key, value = _Gather.apply(key, self._rows), _Gather.apply(value, self._rows)
+        reach = (window - 1 if window else -1, 0)
         if _HAS_FLASH_ATTN:
             from flash_attn import flash_attn_varlen_func
 
-            return flash_attn_varlen_func(query, key, value, *self._lengths, softmax_scale=scale, causal=True)
-        if _TORCH_HAS_GQA:
-            output = varlen_attn(query, key, value, *self._lengths, scale=scale, window_size=(-1, 0), enable_gqa=True)
-        else:  # before torch 2.13 the kernel groups heads without being asked
-            output = varlen_attn(query, key, value, *self._lengths, scale=scale, window_size=(-1, 0))
+            return flash_attn_varlen_func(
+                query, key, value, *self._lengths, softmax_scale=scale, causal=True, window_size=reach
+            )
+        grouped: Any = {"enable_gqa": True} if _TORCH_HAS_GQA else {}  # before 2.13, torch groups heads unasked
+        output = varlen_attn(query, key, value, *self._lengths, scale=scale, window_size=reach, **grouped)
         assert isinstance(output, Tensor)
         return output

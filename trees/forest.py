@@ -28,6 +28,17 @@ class Forest:
         """The tokens before `index` on its path from the root."""
         return np.flatnonzero(self.ends[:index] > index)
 
+    def reach(self, start: int, stop: int) -> NDArray[np.intp]:
+        """Depth first, whatever a run of tokens sees before itself lies on the path to its first token."""
+        return np.concatenate([self.ancestors(start), np.arange(start, stop)])
+
+    def part(self, start: int, stop: int) -> tuple["Forest", NDArray[np.intp]]:
+        """A run of tokens with the path to it, as a forest of its own. And where its tokens lie in this one."""
+        places = self.reach(start, stop)
+        starts = [0, *np.searchsorted(places, self.starts[(start < self.starts) & (self.starts < stop)])]
+        ends = as_tokens(np.searchsorted(places, self.ends[places]))
+        return Forest(self.tokens[places], self.depths[places], ends, as_tokens(starts)), places
+
     def sees(self, queries: NDArray[np.integer], keys: NDArray[np.integer]) -> NDArray[np.bool_]:
         """The attention mask, as [queries, keys]."""
         return (keys <= queries[:, None]) & (queries[:, None] < self.ends[keys])
@@ -38,13 +49,27 @@ def depth_first(sequences: Sequence[Tokens]) -> list[int]:
     return sorted(range(len(sequences)), key=lambda i: sequences[i].tobytes())
 
 
-def merge(sequences: Sequence[Tokens]) -> tuple[Forest, list[Tokens]]:
-    """The forest of the sequences, and for each of them where its tokens lie in it."""
+def merge(sequences: Sequence[Tokens], largest_first: bool = False) -> tuple[Forest, list[Tokens]]:
+    """The forest of the sequences, and for each of them where its tokens lie in it.
+
+    With `largest_first`, each token's largest subtree follows it at once, so that trunks lie in one piece.
+    """
+    forest, paths = _merge(sequences, depth_first(sequences))
+
+    def turns(i: int) -> tuple[list[tuple[int, int]], int]:
+        sizes = forest.ends[paths[i]] - paths[i]
+        forks = np.flatnonzero(np.diff(sizes, prepend=-1) != -1)
+        return list(zip((-sizes[forks]).tolist(), paths[i][forks].tolist(), strict=True)), len(sizes)
+
+    return _merge(sequences, sorted(range(len(sequences)), key=turns)) if largest_first else (forest, paths)
+
+
+def _merge(sequences: Sequence[Tokens], order: list[int]) -> tuple[Forest, list[Tokens]]:
     paths = [as_tokens([])] * len(sequences)
     previous = path = as_tokens([])
-    tokens, depths, starts, size = [], [], [], 0
+    tokens, depths, starts, size = [path], [path], [], 0
     ends = np.empty(sum(map(len, sequences)), np.int32)
-    for i in depth_first(sequences):
+    for i in order:
         sequence = sequences[i]
         shared = common_length(previous, sequence)
         new = len(sequence) - shared

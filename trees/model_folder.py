@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trees.shape import Shape
+
 Precision = Literal["auto", "float32", "bfloat16"]
 
 ORIGIN_FILE = "arborl.json"  # in a checkpoint: the `name` of the model that it was trained from
@@ -15,3 +17,4 @@ class ModelFolder:
     context_length: int
     precision: Precision = "auto"
     name: str = ""  # the hub name that it descends from, by which `renderers` knows its format
+    shape: Shape | None = None  # a hosted model has none

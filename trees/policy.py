@@ -1,7 +1,7 @@
-"""An unpatched `transformers` model, run on trees. A model that would not be exact is refused."""
+"""An unpatched `transformers` model, run on trees. What trees cannot hold runs path by path, or is refused."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from trees.errors import BadInput
 from trees.forest import merge
 from trees.model_folder import ModelFolder, Precision
 from trees.records import Tokens, as_tokens
+from trees.routing import Routing
+from trees.shape import Shape
 
 
 def choose_device() -> torch.device:
@@ -46,14 +48,20 @@ class Policy:
     """A causal language model split into its body, which takes any tree, and its head."""
 
     def __init__(self, model: PreTrainedModel, context_length: int) -> None:
-        self.model = model.eval()  # dropout would make the learner differ from the sampler
-        self.head = model.get_output_embeddings()
-        self.device = model.device
-        if obstacle := _obstacle(model, context_length) or self._switch_to_trees():
-            raise BadInput(f"model: this {model.config.model_type} cannot be run exactly on trees: {obstacle}")
+        self.model: Any = model.eval()  # dropout would make the learner differ from the sampler
+        self.head: Any = model.get_output_embeddings()
+        self.shape = Shape.of(model.config.to_dict())
+        self.routing = Routing(model, self.shape.layers)
+        self._own_attention, self.on_trees = model.config._attn_implementation, False
+        if obstacle := _obstacle(model) or self._try(context_length):
+            raise BadInput(f"model: this {model.config.model_type} cannot be trained exactly: {obstacle}")
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.get_input_embeddings().weight.device
 
     @classmethod
-    def load(cls, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> "Policy":
+    def load(cls, folder: ModelFolder, device: torch.device, dtype: torch.dtype | str = "auto") -> "Policy":
         logging.disable_progress_bar()
         try:
             loaded: Any = AutoModelForCausalLM.from_pretrained(folder.path, dtype=dtype, output_loading_info=True)
@@ -64,60 +72,76 @@ class Policy:
             raise BadInput(f"model: {folder.path} has no weights for {min(report['missing_keys'])}")
         return cls(model.to(device), folder.context_length)
 
-    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention) -> Tensor:
-        """The last hidden state of each token, as [tokens, width]."""
+    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention | None) -> Tensor:
+        """The last hidden state of each token, as [tokens, width]. Off trees, the tokens are one whole path."""
         ids, positions = (torch.tensor(row, dtype=torch.long, device=self.device)[None] for row in (tokens, depths))
-        body = self.model.base_model
-        return body(input_ids=ids, position_ids=positions, use_cache=False, tree=attention).last_hidden_state[0]
+        tree = {"position_ids": positions, "tree": attention} if self.on_trees else {}
+        return self.model.base_model(input_ids=ids, use_cache=False, **tree).last_hidden_state[0]
+
+    def use_trees(self, on: bool) -> None:
+        self.model.set_attn_implementation("tree" if on else self._own_attention)
+        self.on_trees = on
 
     @torch.no_grad()
-    def _switch_to_trees(self) -> str | None:
-        """Switch the attention, and try it: a branch packed after another must come out as it does alone."""
+    def _try(self, context_length: int) -> str | None:
+        """Take to trees if a branch that is packed after another comes out as it does alone."""
         first, second = as_tokens(range(3, 15)), as_tokens([3, 4, 5, *range(20, 25)])
         alone = self.model(torch.tensor(second, dtype=torch.long, device=self.device)[None]).logits[0].float()
-        self.model.set_attn_implementation("tree")
-        forest, paths = merge([first, second])
-        attention, layers = forest_attention(forest, self.device, self.model.dtype), set()
 
-        def counted(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-            layers.add(layer)
-            return attention(layer, query, key, value, scale)
+        def agrees(hidden: Tensor) -> bool:
+            tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.15
+            return bool((self.head(hidden).float() - alone).norm() <= tolerance * alone.norm())
 
-        packed = self.head(self.hidden(forest.tokens, forest.depths, counted)[paths[1].tolist()]).float()
-        if len(layers) != self.model.config.get_text_config().num_hidden_layers:
-            return "some of its layers are not attention"
-        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.15
-        if (packed - alone).norm() > tolerance * alone.norm():
-            return "its logits on a tree differ from those on a sequence"
-        return None
+        if _is_all_attention(self.model):
+            self.use_trees(True)
+            forest, paths = merge([first, second])
+            attention, windows = forest_attention(forest, self.device, self.model.dtype), {}
+
+            def watched(layer: int, *arguments: Any) -> Tensor:
+                windows[layer] = arguments[-1]
+                return attention(layer, *arguments)
+
+            packed = self.hidden(forest.tokens, forest.depths, cast(Attention, watched))[paths[1].tolist()]
+            told = {layer: min(window or context_length, context_length) for layer, window in windows.items()}
+            if told == _windows(self.model, context_length) and agrees(packed):
+                return None
+            self.use_trees(False)
+        return None if agrees(self.hidden(second, second, None)) else "it changes its logits after the head"
 
 
-def _obstacle(model: PreTrainedModel, context_length: int) -> str | None:
+def _obstacle(model: PreTrainedModel) -> str | None:
     """What a short trial could miss, because it shows only in long sequences or at large values."""
     config = model.config.get_text_config()
-    if other := set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
-        return f"it has {min(other)} layers"
-    if not model.is_backend_compatible() or any(isinstance(m, torch.nn.Conv1d) for m in model.modules()):
-        return "its layers mix tokens in a way of their own"
-    window = getattr(config, "sliding_window", None)
-    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
-    if window and slides and window < context_length:
-        return f"it has a sliding window. Set context_length to {window} or less"
     if (getattr(config, "rope_parameters", None) or {}).get("rope_type") in ("dynamic", "longrope"):
         return "its positions are scaled by the length of the batch"
     if any(getattr(config, name, None) for name in ("attn_logit_softcapping", "final_logit_softcapping")):
         return "it caps its logits"
-    if any(name.endswith(".sinks") for name, _ in model.named_parameters()):
-        return "it has attention sinks"
     return None
+
+
+def _is_all_attention(model: PreTrainedModel) -> bool:
+    kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
+    return (
+        kinds <= {"full_attention", "sliding_attention"}
+        and model.is_backend_compatible()
+        and not any(isinstance(module, torch.nn.Conv1d) for module in model.modules())
+        and not any(name.endswith(".sinks") for name, _ in model.named_parameters())
+    )
+
+
+def _windows(model: PreTrainedModel, context_length: int) -> dict[int, int]:
+    """How far each layer sees, by the configuration. A model may put that into its mask, which trees never get."""
+    config = model.config.get_text_config()
+    window = min(getattr(config, "sliding_window", None) or context_length, context_length)
+    kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
+    return {layer: window if kind == "sliding_attention" else context_length for layer, kind in enumerate(kinds)}
 
 
 def _attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, tree: Attention, **options: Any
 ) -> tuple[Tensor, None]:
-    # Under autocast the rotary embedding leaves queries and keys in float32.
-    query, key, value = (states[0].transpose(0, 1).to(value.dtype) for states in (query, key, value))
-    return tree(module.layer_idx, query, key, value, options.get("scaling"))[None], None
+    query, key, value = (states[0].transpose(0, 1) for states in (query, key, value))
+    return tree(module.layer_idx, query, key, value, options.get("scaling"), options.get("sliding_window"))[None], None
 
 
 AttentionInterface.register("tree", _attend)

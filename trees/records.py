@@ -13,6 +13,7 @@ from trees.wire import record
 
 Tokens = NDArray[np.int32]
 Floats = NDArray[np.float32]
+Routes = NDArray[np.integer]  # [tokens, layers, experts]: where a mixture of experts sent each token
 Outcome = Literal["completed", "timeout", "crashed", "fault"]
 Split = Literal["train", "eval"]
 
@@ -75,6 +76,7 @@ class Call:
     side: str = ""  # subagent, summary or title, if the harness said so
     offered: str | None = None  # the tools as JSON, unless they are the same as its base's
     allowed: Allowed | None = None
+    routes: Routes | None = None  # of the last so many tokens that the model read
 
     @property
     def prompt_length(self) -> int:

@@ -31,13 +31,13 @@ def unpack(data: bytes) -> Any:
 
 def _encode(value: Any) -> dict[Any, Any]:
     if isinstance(value, np.ndarray):
-        return {_ARRAY: value.dtype.str, "data": value.tobytes()}
+        return {_ARRAY: value.dtype.str, "shape": value.shape, "data": value.tobytes()}
     return {_RECORD: type(value).__name__} | {f.name: getattr(value, f.name) for f in fields(value)}
 
 
 def _decode(value: dict[Any, Any]) -> Any:
     if _ARRAY in value:
-        return np.frombuffer(value["data"], value[_ARRAY])
+        return np.frombuffer(value["data"], value[_ARRAY]).reshape(value["shape"])
     if _RECORD in value:
         return _records[value.pop(_RECORD)](**value)
     return value

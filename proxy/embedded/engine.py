@@ -12,8 +12,8 @@ from torch import Tensor
 from transformers import AutoTokenizer
 
 from proxy.embedded.sampler import Sampler
-from proxy.embedded.store import bytes_per_token
 from proxy.engine import Sample, SampleRequest
+from trees.lora import add_adapters
 from trees.model_folder import ModelFolder
 from trees.policy import Policy, choose_device, choose_dtype
 
@@ -32,11 +32,24 @@ class EmbeddedEngine:
         self._stepping: asyncio.Task[None] | None = None
 
     @classmethod
-    def load(cls, model: ModelFolder, cache_tokens: int | None = None) -> "EmbeddedEngine":
+    def load(
+        cls,
+        model: ModelFolder,
+        cache_tokens: int | None = None,
+        lora_rank: int | None = None,
+        base: Mapping[str, Tensor] | None = None,
+    ) -> "EmbeddedEngine":
+        """Under LoRA, `base` is the learner's own frozen weights, which are then used where they lie."""
         device = choose_device()
-        policy = Policy.load(model, device, choose_dtype(model.precision, device))
+        dtype = choose_dtype(model.precision, device)
+        policy = Policy.load(model, torch.device("cpu") if base else device, dtype)
+        if lora_rank:
+            add_adapters(policy.model, lora_rank)
+            for name, parameter in policy.model.named_parameters():
+                parameter.data = base[name] if base and name in base else parameter.data.to(dtype)
+            policy.model.to(device)
         memory = torch.cuda.mem_get_info()[1] if device.type == "cuda" else psutil.virtual_memory().total
-        affordable = min(int(CACHE_SHARE * memory) // bytes_per_token(policy), MAX_CACHE_TOKENS)
+        affordable = min(int(CACHE_SHARE * memory) // policy.shape.cache_bytes(dtype.itemsize), MAX_CACHE_TOKENS)
         tokenizer: Any = AutoTokenizer.from_pretrained(model.path)
         return cls(Sampler(policy, max(cache_tokens or affordable, model.context_length), tokenizer))
 

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from proxy.embedded.cache import PrefixCache
+from proxy.embedded.paths import Paths
 from proxy.embedded.store import Piece, Store
 from proxy.engine import Finish, Sample, SampleRequest
 from proxy.grammar import Grammars, Matcher
 from trees.errors import Failure
 from trees.policy import Policy, restrict
-from trees.records import Allowed, Tokens, as_tokens
+from trees.records import Allowed, Routes, Tokens, as_tokens
 
 MAX_RUNNING = 512
 
@@ -29,6 +30,7 @@ class Sequence:
     waiting_since: float | None
     matcher: "Matcher | None"
     masks: list[bytes] = field(default_factory=list)
+    routes: list[Routes] = field(default_factory=list)
     waited: float = 0.0
     path: Tokens = field(default_factory=lambda: as_tokens([]))
     ids: list[int] = field(default_factory=list)
@@ -48,7 +50,8 @@ class Sequence:
         self.stop_waiting()
         logprobs = np.array(self.logprobs, np.float32)
         allowed = Allowed.of(self.masks) if self.masks else None
-        return Sample(as_tokens(self.ids), logprobs, as_tokens(self.versions), finish, self.waited, allowed)
+        routes = np.concatenate(self.routes) if self.routes else None
+        return Sample(as_tokens(self.ids), logprobs, as_tokens(self.versions), finish, self.waited, allowed, routes)
 
 
 class Sampler:
@@ -58,7 +61,7 @@ class Sampler:
         self.computed_tokens = 0
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
-        self._store = Store(policy, self.cache)
+        self._store = (Store if policy.on_trees else Paths)(policy, self.cache)
         self._tokenizer, self._grammars = tokenizer, Grammars(tokenizer)
         self._step_tokens = 4096 if policy.device.type == "cuda" else 1024
 
@@ -79,7 +82,7 @@ class Sampler:
 
     def abandon(self) -> list[str]:
         """After a failed step: forget what it half computed, and give up the requests that were in it."""
-        self.cache.computed[:] = False
+        self._store.forget()
         request_ids = [sequence.request.id for sequence in self.running]
         for request_id in request_ids:
             self.cancel(request_id)
@@ -92,7 +95,7 @@ class Sampler:
         Everything cached is computed again, so each token comes wholly from the version it names.
         """
         if weights is not None:
-            parameters = dict(self.policy.model.named_parameters())
+            parameters = {name: p for name, p in self.policy.model.named_parameters() if p.requires_grad}  # or adapters
             ours, theirs = ({(name, t.shape) for name, t in side.items()} for side in (parameters, weights))
             if ours != theirs:
                 raise Failure(f"version {version} does not fit the engine's model, at {min(ours ^ theirs)[0]}")
@@ -100,7 +103,7 @@ class Sampler:
                 sequence.waiting_since = sequence.waiting_since or time.monotonic()
             for name, parameter in parameters.items():
                 parameter.copy_(weights[name])
-            self.cache.computed[:] = False
+            self._store.forget()
         self.version = version
 
     @torch.inference_mode()
@@ -122,6 +125,9 @@ class Sampler:
             if sequence.matcher and mask:
                 sequence.matcher.consume_token(token)
                 sequence.masks.append(mask)
+            if self._store.routes is not None:
+                first = -1 if sequence.ids else sequence.request.routes_from
+                sequence.routes.append(self._store.routes[sequence.path[first:]])
             sequence.stop_waiting()
             sequence.ids.append(token)
             sequence.logprobs.append(logprob)

@@ -11,7 +11,7 @@ from proxy.embedded.cache import PrefixCache
 from trees.attention import Block, MaskedBlocks
 from trees.forest import merge
 from trees.policy import Policy
-from trees.records import Tokens
+from trees.records import Routes, Tokens
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,10 @@ class Piece:
         return self.path[-self.count :]
 
 
-def bytes_per_token(policy: Policy) -> int:
-    config = policy.model.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return 2 * config.num_hidden_layers * heads * size * policy.model.dtype.itemsize
-
-
 class Store:
     def __init__(self, policy: Policy, cache: PrefixCache) -> None:
         self._policy, self._cache = policy, cache
+        self.routes: Routes | None = None  # by slot, for a mixture of experts
         self._layers: dict[int, list[Tensor]] = {}
         # The queries of a block read their shared keys once, and waste products on each other's own.
         self._block_queries = 128 if policy.device.type == "cuda" else 16
@@ -48,15 +42,27 @@ class Store:
         places = torch.from_numpy(slots).to(policy.device, torch.long)
         blocks = MaskedBlocks(self._blocks(pieces), policy.device, policy.model.dtype)
 
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        def attend(
+            layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
+        ) -> Tensor:
             if layer not in self._layers:
                 self._layers[layer] = [new.new_empty(cache.capacity, *new.shape[1:]) for new in (key, value)]
             keys, values = self._layers[layer]
-            return blocks(layer, query, keys.index_copy_(0, places, key), values.index_copy_(0, places, value), scale)
+            return blocks(
+                layer, query, keys.index_copy_(0, places, key), values.index_copy_(0, places, value), scale, window
+            )
 
         hidden = policy.hidden(cache.tokens[slots], cache.depths[slots], attend)
+        if policy.routing.routers:
+            chosen = policy.routing.chosen().cpu().numpy()
+            if self.routes is None:
+                self.routes = np.zeros((cache.capacity, *chosen.shape[1:]), np.int16)
+            self.routes[slots] = chosen
         rows = {slot: row for row, slot in enumerate(slots.tolist())}
         return policy.head(hidden[[rows[slot] for slot in wanted]])
+
+    def forget(self) -> None:
+        self._cache.computed[:] = False
 
     def _blocks(self, pieces: Sequence[Piece]) -> list[Block]:
         groups: list[list[Piece]] = []
@@ -74,4 +80,4 @@ def _block(pieces: Sequence[Piece]) -> Block:
     """The paths of a block make a small forest, with slots for tokens."""
     forest, places = merge([piece.path for piece in pieces])
     queries = np.concatenate([place[-piece.count :] for piece, place in zip(pieces, places, strict=True)])
-    return forest.tokens, forest.sees(queries, np.arange(len(forest.tokens)))
+    return Block(forest, queries, np.arange(len(forest.tokens)), forest.tokens)

@@ -30,5 +30,5 @@ def _rendered(calls: Sequence[Call], renderer: Renderer) -> list[Call]:
         shared = 0 if call.base is None else common_length(tokens_of(rendered, call.base), whole[:start])
         sampled = {"logprobs": np.zeros(len(output), np.float32), "versions": as_tokens([0] * len(output))}
         tokens = {"new_tokens": whole[shared:start], "output_ids": output}
-        rendered.append(replace(call, shared_tokens=shared, allowed=None, **tokens, **sampled))  # type: ignore[arg-type]
+        rendered.append(replace(call, shared_tokens=shared, allowed=None, routes=None, **tokens, **sampled))  # type: ignore[arg-type]
     return rendered

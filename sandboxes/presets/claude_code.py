@@ -16,7 +16,7 @@ SIGNS = (
     SideSign("summary", CLASS, "compaction"),
     SideSign("title", CLASS, "auxiliary"),
 )
-TRAITS = Traits(INSTALL, SIGNS, ("Bash", "command"), takes_max_turns=True)
+TRAITS = Traits(INSTALL, SIGNS, ("Bash", "command"), memory_mb=300, takes_max_turns=True)
 
 
 def launch(briefing: Briefing, options: Options) -> Launch:

@@ -16,7 +16,7 @@ SIGNS = (
     SideSign("summary", "x-codex-turn-metadata", '"request_kind":"compaction"'),
     SideSign("subagent", "x-openai-subagent"),
 )
-TRAITS = Traits(INSTALL, SIGNS, ("exec_command", "cmd"))
+TRAITS = Traits(INSTALL, SIGNS, ("exec_command", "cmd"), memory_mb=300)
 STATE = f"{SUPPORT}/codex"  # under /tmp, it would not make its `apply_patch` program
 
 

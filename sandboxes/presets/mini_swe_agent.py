@@ -10,7 +10,9 @@ from sandboxes.presets.preset import MODEL, Briefing, Launch, Options, Traits, c
 
 INSTALL = Install("mini-swe-agent", PYTHON, pip=("mini-swe-agent==2.4.6",))
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-TRAITS = Traits(INSTALL, (), ("bash", "command"), takes_mcp=False, takes_max_turns=True, last_command=SUBMIT)
+TRAITS = Traits(
+    INSTALL, (), ("bash", "command"), memory_mb=350, takes_mcp=False, takes_max_turns=True, last_command=SUBMIT
+)
 
 
 def launch(briefing: Briefing, options: Options) -> Launch:

@@ -12,7 +12,7 @@ from trees.filters import SideSign
 # Its install script, which we do not run, clears away an earlier version and then this marker.
 PENDING = "lib/node_modules/openclaw/.openclaw-lifecycle-pending"
 INSTALL = Install("openclaw", NODE, npm=("openclaw@2026.9.6",), remove=(PENDING,))
-TRAITS = Traits(INSTALL, (SideSign("subagent", text="[Subagent Context]"),), ("exec", "command"))
+TRAITS = Traits(INSTALL, (SideSign("subagent", text="[Subagent Context]"),), ("exec", "command"), memory_mb=1500)
 STATE = f"{HOME}/.openclaw"
 
 

@@ -11,7 +11,9 @@ from trees.filters import SideSign
 
 PACKAGE = "opencode-linux-arm64" if ARM else "opencode-linux-x64-baseline"
 INSTALL = Install("opencode", NODE, npm=(f"{PACKAGE}@1.19.5",))
-TRAITS = Traits(INSTALL, (SideSign("subagent", "x-parent-session-id"),), ("bash", "command"), takes_max_turns=True)
+TRAITS = Traits(
+    INSTALL, (SideSign("subagent", "x-parent-session-id"),), ("bash", "command"), memory_mb=800, takes_max_turns=True
+)
 
 
 def launch(briefing: Briefing, options: Options) -> Launch:

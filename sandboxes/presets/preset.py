@@ -50,6 +50,7 @@ class Traits:
     install: Install | None = None
     side_signs: tuple[SideSign, ...] = ()
     shell_tool: tuple[str, str] | None = None  # its name, and its argument
+    memory_mb: int = 150  # what one rollout usually takes
     takes_mcp: bool = True
     takes_max_turns: bool = False
     last_command: str = ""  # if it ends on a command, and not on a reply with no call

@@ -14,7 +14,7 @@ from campaign.settings import Campaign
 from campaign.summaries import Summary
 from campaign.tasks.task import Task
 from grading.verifier import Verifier
-from learner.batch import build_batch
+from learner.batch import Recipe, build_batch
 from learner.report import UpdateReport
 from tests.episodes import preset
 from tests.records import add_call
@@ -66,16 +66,22 @@ class Team:
         self.learning = True
         await self.pause(20)
         self.learning, self.weights = False, [*self.weights, *ids]
-        return build_batch(map(self.ledger.rollout, ids), step, 99, False)[1], UpdateReport()
+        return build_batch(map(self.ledger.rollout, ids), step, Recipe())[1], UpdateReport()
 
     async def publish(self, version, changed):
         await self.pause()
         self.version, self.served = version, self.weights
 
+    async def check_agreement(self, version):
+        assert version == self.version
+
+    async def snapshot(self):
+        self.snapshotted = self.weights
+
     async def save(self, step):
         with self.ledger.checkpoints.writing(step, keep=1) as folder:
             await self.pause()
-            (folder / "weights").write_text(" ".join(self.weights))
+            (folder / "weights").write_text(" ".join(self.snapshotted))
 
 
 async def train(team, **settings):

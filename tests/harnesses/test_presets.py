@@ -13,7 +13,7 @@ from proxy.chat import Refusal
 from sandboxes.harness import Program, traits_of
 from tests.episodes import preset, rolled_out
 from tests.scripted import scripted_proxy
-from trees.packing import pack_paths, paths_of
+from trees.packing import pack_of, paths_of
 from trees.records import messages_of, tokens_of, tools_of
 
 REAL = ["claude-code", "codex", "openclaw", "opencode", "mini-swe-agent"]
@@ -62,9 +62,9 @@ def assert_trains_exactly(rollout, engine, dropped=()):
         expected.update(
             hash(tokens[: at + 1].tobytes()) for at in range(one.prompt_length, one.length) if not one.dropped
         )
-    for pack in pack_paths(paths_of(rollout.calls, 1.0, 1.0), 1 << 20):
-        for at, target in zip(pack.positions, pack.targets, strict=True):
-            found[hash(np.append(pack.forest.tokens[[*pack.forest.ancestors(at), at]], target).tobytes())] += 1
+    pack = pack_of(paths_of(rollout.calls, 1.0, 1.0))
+    for at, target in zip(pack.positions, pack.targets, strict=True):
+        found[hash(np.append(pack.forest.tokens[[*pack.forest.ancestors(at), at]], target).tobytes())] += 1
     assert found == expected
 
 

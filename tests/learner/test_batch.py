@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from learner.advantages import group_advantages
-from learner.batch import build_batch
+from learner.batch import Recipe, build_batch
 from learner.loss import importance_weights
-from tests.records import add_call, rollout
+from tests.records import add_call, only_pack, rollout
 from trees.filters import filter_calls
 
 
@@ -35,7 +35,7 @@ def test_importance_weights_are_truncated():
 
 
 def advantages_by_target(rollouts):
-    (pack,), _ = build_batch(rollouts, 1, 1000, keep_flat=False)
+    pack = only_pack(rollouts)
     return dict(zip(pack.targets.tolist(), pack.advantages.tolist(), strict=True))
 
 
@@ -55,7 +55,7 @@ def test_the_baseline_is_over_rollouts_and_not_leaves():
 
 def test_siblings_that_open_alike_share_tokens_and_keep_their_own_terms():
     siblings = [rollout(reward, add_call([], [1, 2], [3, last])) for reward, last in ((1, 4), (0, 5))]
-    (pack,), _ = build_batch(siblings, 1, 1000, keep_flat=False)
+    pack = only_pack(siblings)
     assert pack.forest.tokens.tolist() == [1, 2, 3]
     assert sorted(pack.advantages[pack.targets == 3]) == pytest.approx([-1, 1], abs=1e-4)
 
@@ -70,7 +70,7 @@ def test_every_sampled_token_is_trained_flat_or_dropped_by_name():
         rollout(None, add_call([], [1], [2], dropped="fault"), "a"),
         rollout(0, add_call([], [1], [2] * 5, version=4), "flat"),
     ]
-    _, counts = build_batch(rollouts, 5, 1000, keep_flat=False)
+    _, counts = build_batch(rollouts, 5, Recipe())
     assert (counts.trained_tokens, counts.flat_tokens, counts.flat_groups, counts.staleness) == (3, 5, 1, 1)
     assert counts.dropped_tokens == {"dead_retry": 22, "too_many_retries": 2, "fault": 1}
     assert counts.dropped_rollouts == {"retrier": "too_many_retries"}
@@ -78,5 +78,5 @@ def test_every_sampled_token_is_trained_flat_or_dropped_by_name():
 
 def test_flat_groups_cost_nothing_unless_there_is_a_kl_term():
     rollouts = [rollout(0, add_call([], [1], [i])) for i in range(4)]
-    assert build_batch(rollouts, 1, 1000, keep_flat=False)[0] == ()
-    assert len(build_batch(rollouts, 1, 1000, keep_flat=True)[0]) == 1
+    assert build_batch(rollouts, 1, Recipe())[0][0].packs == ()
+    assert len(only_pack(rollouts, keep_flat=True).targets) == 4

@@ -4,16 +4,22 @@ import os
 import numpy as np
 import pytest
 import torch
+from peft import PeftModel
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from learner.batch import build_batch
+from learner.building import load_trainer
 from learner.checkpoints import Checkpoints
+from learner.proof import sampler_gap
 from learner.settings import LearnerSettings
-from learner.state import load_trainer, save_trainer
+from learner.state import checkpoint_of
+from tests.learner.plain import batch_for
 from tests.models import plain_logprobs, save_tiny_model
 from tests.records import random_rollouts
 from trees.model_folder import ModelFolder
+from trees.records import as_tokens
 
+SEQUENCE = as_tokens([1, 2]), as_tokens([3])
 FILES = ["a", "b", "c"]
 
 
@@ -49,19 +55,27 @@ def test_a_crash_or_a_full_disk_after_any_file_leaves_the_last_checkpoint_whole(
     assert os.listdir(tmp_path) == ["step-000002"]
 
 
-def test_a_checkpoint_loads_in_transformers_and_training_goes_on_as_if_unbroken(tmp_path):
-    model = ModelFolder(save_tiny_model(tmp_path / "start"), 512, "float32")
-    first, second = (build_batch(random_rollouts(np.random.default_rng(i)), 1, 999, True)[0] for i in (0, 1))
-    settings = LearnerSettings(kl=0.1)
-    unbroken = load_trainer(model, None, settings, 1.0)
+@pytest.mark.parametrize("kind", ["qwen3", "qwen3_moe", "qwen3_5_text"])
+@pytest.mark.parametrize("lora_rank", [None, 4])
+def test_a_checkpoint_loads_in_transformers_and_training_goes_on_as_if_unbroken(tmp_path, kind, lora_rank):
+    model, saved = ModelFolder(save_tiny_model(tmp_path / "start", kind), 512, "float32"), tmp_path / "saved"
+    settings = LearnerSettings(kl=0.1, lora_rank=lora_rank)
+    unbroken = load_trainer(model, None, settings, 1.0, critic=True)
+    first, second = (batch_for(unbroken, random_rollouts(np.random.default_rng(i))) for i in (0, 1))
     assert unbroken.update(first, 1e-3).kl == pytest.approx(0, abs=1e-9)
-    save_trainer(unbroken, model, tmp_path / "saved")
+    snapshot, expected = checkpoint_of(unbroken, model), sampler_gap(unbroken.policy, *SEQUENCE, np.zeros(1), None)
+    after = unbroken.update(second, 1e-3)  # while the snapshot waits to be written
+    snapshot.write(saved)
 
-    plain = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
-    assert torch.equal(plain.lm_head.weight, unbroken.policy.head.weight.cpu())
-    assert plain_logprobs(plain, [1, 2], [3]).isfinite().all()
-    assert AutoTokenizer.from_pretrained(tmp_path / "saved").chat_template
+    loaded = [AutoModelForCausalLM.from_pretrained(saved)]
+    if lora_rank:
+        loaded.append(PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(model.path), saved / "adapter"))
+    for plain in loaded:
+        assert -plain_logprobs(plain, *SEQUENCE).item() == pytest.approx(expected, abs=1e-5)
+    assert AutoTokenizer.from_pretrained(saved).chat_template
+    assert set(load_file(saved / "model.safetensors")) == set(load_file(model.path / "model.safetensors"))
 
-    resumed = load_trainer(model, tmp_path / "saved", settings, 1.0)
-    assert resumed.update(second, 1e-3).kl == pytest.approx(unbroken.update(second, 1e-3).kl)
+    resumed = load_trainer(model, saved, settings, 1.0, critic=True)
+    report = resumed.update(second, 1e-3)
+    assert (report.kl, report.value_error) == pytest.approx((after.kl, after.value_error), rel=1e-4)
     torch.testing.assert_close(resumed.weights(), unbroken.weights(), atol=1e-5, rtol=0)

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 import torch
 
-from learner.batch import build_batch
-from learner.settings import LearnerSettings
-from learner.update import Trainer
+from learner.head import Logprobs
+from learner.proof import sampler_gap
 from proxy.embedded.engine import EmbeddedEngine
 from proxy.embedded.sampler import Sampler
 from proxy.engine import SampleRequest
-from tests.models import plain_logprobs, tiny_model
-from tests.records import add_call, rollout
+from tests.learner.plain import batch_for, trainer_for
+from tests.models import FAMILIES, plain_logprobs, save_tiny_model, tiny_model
+from tests.records import add_call, only_pack, random_rollouts, rollout
 from trees.errors import Failure
+from trees.model_folder import ModelFolder
 from trees.policy import Policy
 from trees.records import as_tokens
 
@@ -49,7 +50,7 @@ def assert_exact(model, asked, sample, part=slice(None), tolerance=2e-4):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_logprobs_are_exact_whenever_requests_join_leave_and_crowd_a_small_cache(seed, device):
-    draws, kind = random.Random(seed), ["llama", "qwen3", "qwen3_moe"][seed % 3]
+    draws, kind = random.Random(seed), list(FAMILIES)[seed]
     sampler, plain = sampler_for(tiny_model(kind).to(device), cache_tokens=200), tiny_model(kind).to(device)
     asked, samples, histories = {}, {}, [[5], [6, 7, 8] * 10]
     while len(samples) < 60:
@@ -91,15 +92,16 @@ def test_a_shared_prefix_is_computed_once_and_survives_between_turns():
     assert sampler.computed_tokens - before == 3
 
 
-def test_new_weights_in_mid_reply_give_one_whole_reply_of_two_versions():
-    sampler, new, asked = sampler_for(), tiny_model(seed=1), request("a", range(30), 20)
+@pytest.mark.parametrize("kind", ["llama", "qwen3_5_text"])
+def test_new_weights_in_mid_reply_give_one_whole_reply_of_two_versions(kind):
+    sampler, new, asked = sampler_for(tiny_model(kind)), tiny_model(kind, seed=1), request("a", range(30), 20)
     sampler.add(asked)
     for _ in range(5):
         sampler.step()
     sampler.load(1, dict(new.named_parameters()))
     sample = drain(sampler)["a"]
     assert sample.versions.tolist() == [0] * 5 + [1] * 15
-    assert_exact(tiny_model(), asked, sample, slice(5))
+    assert_exact(tiny_model(kind), asked, sample, slice(5))
     assert_exact(new, asked, sample, slice(5, None))
     later = request("b", range(40))
     assert_exact(new, later, drain(sampler, later)["b"])
@@ -125,8 +127,39 @@ def test_sampler_and_learner_apply_the_temperature_and_nothing_else():
     samples = drain(Sampler(policy, 4096), *(request(i, [5], 1, temperature=0.5) for i in range(3000))).values()
     assert {int(s.ids[0]): round(float(s.logprobs[0]), 3) for s in samples} == {0: -0.018, 1: -4.018}
     assert np.mean([sample.ids[0] for sample in samples]) == pytest.approx(0.018, abs=0.008)
-    (pack,), _ = build_batch([rollout(1, add_call([], [5], [0]))], 1, 9, keep_flat=True)
-    assert float(Trainer(policy, LearnerSettings(), 0.5).logprobs(policy, pack)) == pytest.approx(-0.018, abs=2e-4)
+    pack = only_pack([rollout(1, add_call([], [5], [0]))], keep_flat=True)
+    assert float(Logprobs(policy.head, 0.5, 9)(torch.zeros(1, 1), pack, np.arange(1), 0, False)) == pytest.approx(
+        -0.018, abs=2e-4
+    )
+
+
+def test_a_mixtures_routes_come_with_the_reply_and_give_the_learner_the_same_logprobs():
+    asked = request("a", range(5, 25), routes_from=3)
+    sample = drain(sampler_for(tiny_model("qwen3_moe")), asked)["a"]
+    assert sample.routes.shape == (20 + 8 - 1 - 3, 2, 2)
+    learner, scored = trainer_for("qwen3_moe").policy, (asked.prompt, sample.ids, sample.logprobs)
+    assert (
+        sampler_gap(learner, *scored, sample.routes)
+        < 1e-5
+        < 1e-3
+        < sampler_gap(learner, *scored, (sample.routes + 1) % 4)
+    )
+
+
+def test_under_lora_the_engine_uses_the_learners_base_and_takes_only_adapters(tmp_path, device):
+    trainer = trainer_for(device=device, lora_rank=4)
+    base = trainer.frozen_weights()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("proxy.embedded.engine.choose_device", lambda: device)
+        sampler = EmbeddedEngine.load(ModelFolder(save_tiny_model(tmp_path), 512, "float32"), 512, 4, base).sampler
+    assert sampler.policy.head.weight.data_ptr() == base["lm_head.weight"].data_ptr()
+    trainer.update(batch_for(trainer, random_rollouts(np.random.default_rng(0))), 1e-2)
+    assert all("lora_" in name for name in trainer.weights())
+    sampler.load(1, trainer.weights())
+    asked = request("a", range(9))
+    sample = drain(sampler, asked)["a"]
+    assert sampler_gap(trainer.policy, asked.prompt, sample.ids, sample.logprobs, None) < 1e-4
+    assert sampler_gap(trainer_for(device=device).policy, asked.prompt, sample.ids, sample.logprobs, None) > 1e-2
 
 
 def test_end_tokens_and_stop_strings_end_a_reply():

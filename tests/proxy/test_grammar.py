@@ -8,18 +8,15 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from learner.batch import build_batch
-from learner.settings import LearnerSettings
-from learner.update import Trainer
 from proxy.embedded.engine import EmbeddedEngine
 from proxy.recorder import Recorder
 from proxy.rendering.load import load_renderer
 from proxy.responder import Sampling
 from proxy.tokens import TokenResponder
-from tests.models import save_tiny_model, tiny_model
-from tests.records import rollout
+from tests.learner.plain import trainer_for
+from tests.models import save_tiny_model
+from tests.records import only_pack, rollout
 from trees.model_folder import ModelFolder
-from trees.policy import Policy
 
 ASK = {"model": "m", "messages": [{"role": "user", "content": "hello"}]}
 
@@ -48,6 +45,5 @@ async def test_replies_follow_the_schema_and_the_learner_gives_them_the_samplers
     (call,) = forced.choices[0].message.tool_calls
     assert call.function.name == "veto" and Verdict(**json.loads(call.function.arguments))
 
-    (pack,), _ = build_batch([rollout(1, calls)], 1, 9999, keep_flat=True)
-    trainer = Trainer(Policy(tiny_model(), 2048), LearnerSettings(), 0.9)
-    np.testing.assert_allclose(trainer.logprobs(trainer.policy, pack), pack.sampler_logprobs, atol=1e-4)
+    pack = only_pack([rollout(1, calls)], keep_flat=True)
+    np.testing.assert_allclose(trainer_for(temperature=0.9).policy.run(pack), pack.sampler_logprobs, atol=1e-4)

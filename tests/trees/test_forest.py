@@ -5,8 +5,9 @@ import pytest
 
 from tests.records import add_call, random_calls, random_rollouts, rollout
 from trees.forest import merge
-from trees.packing import pack_paths, paths_of
+from trees.packing import pack_of, paths_of, share_out
 from trees.records import as_tokens, tokens_of
+from trees.walk import plan_walk
 from trees.wire import pack, unpack
 
 
@@ -26,7 +27,7 @@ def test_the_layout_is_depth_first():
 def test_every_prefix_stands_once_and_sees_only_itself(seed):
     draws = np.random.default_rng(seed)
     sequences = [as_tokens(draws.choice([1, 256, 70000], draws.integers(1, 9))) for _ in range(draws.integers(1, 20))]
-    forest, places = merge(sequences)
+    forest, places = merge(sequences, largest_first=bool(seed % 2))
     prefixes = {tuple(s[:n].tolist()) for s in sequences for n in range(1, len(s) + 1)}
     assert sorted(path_to(forest, i) for i in range(len(forest.tokens))) == sorted(prefixes)
     for sequence, place in zip(sequences, places, strict=True):
@@ -37,8 +38,8 @@ def test_every_prefix_stands_once_and_sees_only_itself(seed):
 
 
 @pytest.mark.parametrize("seed", range(50))
-@pytest.mark.parametrize("budget", [1, 30, 10_000])
-def test_each_trained_token_is_one_term_on_its_own_context(seed, budget):
+@pytest.mark.parametrize("ranks", [1, 3, 50])
+def test_each_trained_token_is_one_term_on_its_own_context(seed, ranks):
     rollouts = random_rollouts(np.random.default_rng(seed))
     expected = Counter()
     for number, one in enumerate(rollouts):
@@ -48,8 +49,9 @@ def test_each_trained_token_is_one_term_on_its_own_context(seed, budget):
                 expected[tokens[:at], tokens[at], logprob, number] += 1
     paths = [path for number, one in enumerate(rollouts) for path in paths_of(one.calls, number, share=1.0)]
     found, weights = Counter(), Counter()
-    for one in pack_paths(paths, budget):
-        assert len(one.forest.tokens) <= budget or len(one.forest.starts) == 1
+    shares = share_out(paths, ranks, 100)
+    assert len(shares) == ranks
+    for one in map(pack_of, shares):
         for term, position in enumerate(one.positions):
             number = int(one.advantages[term])
             found[path_to(one.forest, position), one.targets[term], one.sampler_logprobs[term], number] += 1
@@ -61,8 +63,40 @@ def test_each_trained_token_is_one_term_on_its_own_context(seed, budget):
 def test_a_preamble_is_held_once_for_the_whole_batch():
     preamble = list(range(1000))
     paths = [path for i in range(32) for path in paths_of(add_call([], [*preamble, i], [7, 8]), 1.0, 1.0)]
-    (only,) = pack_paths(paths, 2000)
+    only = pack_of(paths)
     assert len(only.forest.tokens) == 1000 + 32 * 2
+
+
+def test_ranks_get_whole_subtrees_of_about_equal_cost():
+    sizes = [900, 100, 100, 100, 100, 100, 100, 100, 100, 100]
+    paths = [
+        path for i, size in enumerate(sizes) for path in paths_of(add_call([], [0] * 50 + [i + 1] * size, [7]), 1, 1)
+    ]
+    assert [len(pack_of(share).forest.tokens) for share in share_out(paths, 2, 1e9)] == [950, 950]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_a_walk_takes_each_token_once_holds_its_path_and_no_more_than_the_longest(seed):
+    draws = np.random.default_rng(seed)
+    paths = [path for one in random_rollouts(draws, 20) for path in paths_of(one.calls, 1, 1)]
+    forest, size = pack_of(paths).forest, int(draws.integers(1, 120))
+    passes = plan_walk(forest, size)
+    assert list(passes) == sorted(passes) and [i for run in passes.values() for i in run] == list(
+        range(len(forest.tokens))
+    )
+    for address, run in passes.items():
+        held = [i for length in range(1, len(address)) for i in passes[address[:length]]]
+        assert (
+            len(run) <= size and set(forest.ancestors(run.start)) <= set(held) and len(held) <= forest.depths.max() + 1
+        )
+
+
+def test_a_history_that_forks_at_every_call_takes_few_passes():
+    spine = list(range(10, 2010))
+    paths = [
+        path for n in range(100, 2000, 20) for path in paths_of(add_call([], spine[:n] + [n % 3 * 99] * 9, [7]), 1, 1)
+    ]
+    assert len(plan_walk(pack_of(paths).forest, 1000)) < len(paths) / 10
 
 
 def test_a_rollout_survives_the_wire():

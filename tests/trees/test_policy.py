@@ -15,17 +15,27 @@ from trees.records import as_tokens
 @pytest.mark.parametrize(
     ("kind", "overrides", "cause"),
     [
-        ("qwen3_5_text", {"layer_types": ["linear_attention", "full_attention"]}, "linear_attention"),
-        ("lfm2", {"layer_types": ["conv", "full_attention"]}, "conv"),
-        ("mistral", {"sliding_window": 8}, "sliding window"),
         ("gemma2", {"sliding_window": 4096}, "caps its logits"),
-        ("granite", {"logits_scaling": 8.0}, "logits on a tree differ"),
+        ("granite", {"logits_scaling": 8.0}, "changes its logits"),
         ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "positions"),
     ],
 )
 def test_a_model_that_would_not_be_exact_is_refused(kind, overrides, cause):
     with pytest.raises(BadInput, match=cause):
         Policy(tiny_model(kind, **overrides), 1024)
+
+
+@pytest.mark.parametrize(
+    ("kind", "overrides", "on_trees"),
+    [
+        ("mistral", {}, True),
+        ("gemma3_text", {}, True),
+        ("qwen3_5_text", {}, False),
+        ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
+    ],
+)
+def test_recurrent_and_convolution_layers_run_path_by_path(kind, overrides, on_trees):
+    assert Policy(tiny_model(kind, **overrides), 1024).on_trees == on_trees
 
 
 def test_missing_weights_are_refused_and_not_made_up(tmp_path):
@@ -36,7 +46,7 @@ def test_missing_weights_are_refused_and_not_made_up(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_flash_kernel_agrees_with_masked_attention_forward_and_backward(seed):
     draws, device = np.random.default_rng(seed), torch.device("cuda")
     sequences = [draws.integers(0, 9, 700)]
@@ -50,7 +60,7 @@ def test_the_flash_kernel_agrees_with_masked_attention_forward_and_backward(seed
 
     def run(dtype):
         *states, upstream = (x.to(dtype).requires_grad_() for x in map(torch.clone, inputs))
-        output = forest_attention(forest, device, dtype)(0, *states, 0.2)
+        output = forest_attention(forest, device, dtype)(0, *states, 0.2, [None, 100][seed % 2])
         return [output, *torch.autograd.grad(output, states, upstream)]
 
     assert isinstance(forest_attention(forest, device, torch.bfloat16), FlashBranches)

@@ -1,0 +1,108 @@
+"""A model's body with one head, walked over a pack: the policy, the KL reference, or the critic."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learner import memory, ranks
+from learner.head import Terms
+from learner.held import Held
+from learner.masters import Masters
+from learner.settings import LearnerSettings
+from trees.attention import forest_attention
+from trees.forest import merge
+from trees.packing import Pack
+from trees.policy import Policy
+from trees.records import as_tokens
+from trees.walk import Address, plan_paths, plan_walk
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # from the numbers of some terms, and the network's outputs for them
+
+
+@dataclass(frozen=True)
+class Open:
+    """A pass that has run forward, and not yet backward."""
+
+    tokens: range
+    attention: Held
+    routes: Tensor | None
+    loss: Tensor | None
+
+
+class Network(nn.Module):
+    def __init__(
+        self, policy: Policy, head: nn.Module, device: torch.device, dtype: torch.dtype, settings: LearnerSettings
+    ) -> None:
+        super().__init__()
+        self.policy, self.body, self.head, self.device, self.dtype = (
+            policy,
+            policy.model.base_model,
+            head,
+            device,
+            dtype,
+        )
+        self.pass_tokens, self.recompute = settings.pass_tokens, settings.recompute
+        self._head_name = next(name for name, module in policy.model.named_modules() if module is policy.head)
+        self.masters = Masters(self, device, dtype, settings.weight_decay)
+
+    def run(self, pack: Pack, loss: Loss | None = None) -> Tensor:
+        """The output for each term. With a `loss`, its gradient is added to the master weights'.
+
+        Every rank runs the passes of all ranks in one order, with a token of no consequence where it has none.
+        """
+        size, recompute = memory.plan_passes(self, pack.forest)
+        memory.set_recomputation(self.policy, recompute)
+        passes = plan_walk(pack.forest, size) if self.policy.on_trees else plan_paths(pack.forest)
+        addresses: list[Address] = sorted({address for own in ranks.gathered(list(passes)) for address in own})
+        by_position = np.argsort(pack.positions)
+        positions, outputs = pack.positions[by_position], torch.zeros(len(pack.targets), device=self.device)
+        stack: list[Open] = []
+        for address, following in zip(addresses, [*addresses[1:], (0,)], strict=False):
+            tokens = passes.get(address, range(0))
+            terms = by_position[slice(*np.searchsorted(positions, [tokens.start, tokens.stop]))]
+            numbers = torch.tensor(terms, device=self.device)
+            with torch.set_grad_enabled(loss is not None):
+                found, attention, routes = self(pack, tokens, terms, tuple(stack), len(following) > len(address))
+                # FSDP takes the mean over ranks, and the loss is a sum over them.
+                stack.append(Open(tokens, attention, routes, loss(numbers, found) * ranks.count() if loss else None))
+            outputs[numbers] = found.detach()
+            del found, attention
+            while len(stack) >= len(following):
+                self._close(stack.pop())
+        self.policy.routing.replay = None
+        return outputs
+
+    def forward(
+        self, pack: Pack, tokens: range, terms: Terms, stack: tuple[Open, ...], holds: bool
+    ) -> tuple[Tensor, Held, Tensor | None]:
+        policy, routes = self.policy, None
+        part, places = (
+            pack.forest.part(tokens.start, tokens.stop) if tokens else (merge([as_tokens([0])])[0], np.arange(0))
+        )
+        before = len(part.tokens) - max(len(tokens), 1)  # the path to this pass
+        first = before if policy.on_trees else 0
+        counts = [int(np.diff(np.searchsorted(places, [o.tokens.start, o.tokens.stop]))[0]) for o in stack]
+        above = [(one.attention, count) for one, count in zip(stack, counts, strict=True) if count]
+        attention = Held(forest_attention(part, self.device, self.dtype, first), above, holds)
+        if pack.routes is not None and tokens:
+            routes = torch.tensor(pack.routes[places[first:]], device=self.device)
+        policy.routing.replay = routes
+        hidden = policy.hidden(part.tokens[first:], part.depths[first:], attention)[before - first :]
+        return self.head(hidden, pack, terms, tokens.start, holds), attention, routes
+
+    def model_name(self, name: str) -> str:
+        """What `transformers` calls one of the policy's weights."""
+        inner = name.partition(".")[2]
+        return (
+            f"{self.policy.model.base_model_prefix}.{inner}"
+            if name.startswith("body.")
+            else self._head_name + inner[4:]
+        )
+
+    def _close(self, finished: Open) -> None:
+        if finished.loss is not None:
+            self.policy.routing.replay = finished.routes  # for the layers that are recomputed
+            finished.loss.backward()
