@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+INTERRUPTED = 130  # what typer makes of Ctrl-C
+
 CampaignPath = Annotated[Path, typer.Argument(metavar="CAMPAIGN.yaml")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings that replace the file's.")
@@ -135,6 +137,10 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         app(prog_name="arborl")
+    except SystemExit as ending:
+        if ending.code != INTERRUPTED:
+            raise
+        sys.exit("arborl: interrupted. If this was a run, the same command resumes it")
     except (BadInput, Failure) as error:
         from campaign.progress import printable
 

@@ -3,12 +3,12 @@
 import asyncio
 import shutil
 import tempfile
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from actors.base import open_log
+from actors.base import Actor, open_log
 from actors.cluster import ray_session
 from actors.coordinator import Coordinator
 from campaign.check import trial_plan, try_solutions
@@ -22,7 +22,8 @@ from sandboxes.settings import SandboxSettings
 from trees.errors import Failure
 
 
-def run_campaign(plan: Plan, training: bool) -> None:
+def run_campaign(plan: Plan, training: bool, stand_ins: Mapping[str, type[Actor]] | None = None) -> None:
+    """`stand_ins` take the place of the actors that they name, for a benchmark."""
     settings, ledger = plan.settings, Ledger(plan.settings.run_dir.resolve())
     secrets = Secrets.read(settings)
     with ledger.locked():
@@ -40,7 +41,7 @@ def run_campaign(plan: Plan, training: bool) -> None:
         with Progress(settings.steps if training else 0) as progress, ray_session():
             from actors.team import Team
 
-            team = Team(setup, training)
+            team = Team(setup, training, stand_ins or {})
             coordinator = Coordinator(plan, ledger, team, progress)
             work = coordinator.train() if training else coordinator.evaluate()
             try:

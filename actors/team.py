@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ray
@@ -27,7 +27,8 @@ from trees.wire import unpack
 class Team:
     """What has whole GPUs runs wherever those are. The rest is on the coordinator's node."""
 
-    def __init__(self, setup: Setup, training: bool) -> None:
+    def __init__(self, setup: Setup, training: bool, stand_ins: Mapping[str, type[Actor]]) -> None:
+        self._stand_ins = stand_ins
         self._setup, self._settings, self._handles = setup, setup.settings, list[Handle]()
         self.layout = layout = lay_out(setup.settings, setup.model.shape, cluster_hardware(), training)
         self._learners = Learners(setup.settings, layout, self._spawn) if training else None
@@ -117,7 +118,7 @@ class Team:
         if not gpus:
             options.setdefault("scheduling_strategy", NodeAffinitySchedulingStrategy(here, soft=False))
             options["runtime_env"] = {"env_vars": KEEP_FREED_MEMORY} if computes else None
-        remote: Any = ray.remote(kind)
+        remote: Any = ray.remote(self._stand_ins.get(kind.__name__, kind))
         # The coordinator's slots bound the work.
         actor = remote.options(name=name, num_cpus=0, num_gpus=gpus, max_concurrency=1 << 16, **options)
         self._handles.append(Handle(name, actor.remote(self._setup, *peers), self._settings.patience))

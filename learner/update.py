@@ -58,13 +58,15 @@ class Trainer:
         sums = torch.zeros(5, device=self.policy.device)
         for _ in range(settings.epochs):
             for i, pack in enumerate(packs):
-                olds[i], figures = self._accumulate(pack, olds[i], references[i])
+                olds[i], figures = self.accumulate(pack, olds[i], references[i])
                 sums += figures
                 norms.append(self.policy.masters.step(learning_rate, settings.max_grad_norm))
         gap, capped, clipped, kl = (ranks.summed(sums)[1:] / sums[0]).tolist()
         return UpdateReport(0.0, fmean(norms), gap, capped, clipped, kl if settings.kl else None)
 
-    def _accumulate(self, pack: Pack, old: Tensor | None, reference: Tensor | None) -> tuple[Tensor, Tensor]:
+    def accumulate(
+        self, pack: Pack, old: Tensor | None = None, reference: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Add a pack's gradient. Returns its log-probabilities before the update, and the sums for the report."""
         settings = self.settings
         sampled, advantages, weights = map(self._tensor, (pack.sampler_logprobs, pack.advantages, pack.weights))

@@ -17,7 +17,7 @@ class SampleRequest:
     seed: int
     end_ids: tuple[int, ...] = ()
     stop: tuple[str, ...] = ()
-    grammar: str | None = None  # in llguidance's form
+    grammar: str | None = None  # in llguidance's Lark
     routes_from: int = 0  # the experts of the tokens before this are known already
     group: str = ""  # by these, requests that share a prefix find the same replica
     rollout: str = ""

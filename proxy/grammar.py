@@ -26,7 +26,7 @@ def grammar_of(chat: Chat) -> str | None:
     schema = (
         {"anyOf": [_call_schema(i, function) for i, function in enumerate(functions)]} if functions else chat.schema
     )
-    grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), SPACING)
+    grammar = f"start: %json {json.dumps((schema or {}) | {'x-guidance': SPACING})}"  # Lark, which vLLM takes too
     if problem := LLMatcher.validate_grammar(grammar):
         raise Refusal(f"{'tool_choice' if functions else 'response_format'}: the schema is not supported: {problem}")
     return grammar

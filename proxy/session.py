@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from secrets import token_hex
 from typing import Any
 
+import numpy as np
+
 from proxy.chat import Chat, Refusal, Reply, Tool
 from proxy.rendering.renderer import Prompt, Turn
 from proxy.responder import Answer, Responder, Ticket
 from trees.filters import UNDELIVERED, SideSign
 from trees.lineage import Lineage, Trace, digest
-from trees.messages import Message
-from trees.records import Call, as_tokens, common_length, messages_of, tokens_of
+from trees.messages import Message, shared_messages
+from trees.records import Call, Tokens, as_tokens, common_length, messages_of, tokens_of
 from trees.wire import record
 
 MAX_CALLS = 2000  # in one rollout
@@ -55,6 +57,7 @@ class Session:
         self._lineage, self._names = Lineage(), (group, seed or "")
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
         self._tools: list[list[Tool]] = []  # of each call
+        self._last: tuple[Tokens, list[Message]] = as_tokens([]), []
         self._pending: set[Pending] = set()
         self._closed, self._fault = False, ""
         self._waited = self._waited_until = 0.0
@@ -105,8 +108,14 @@ class Session:
         for position, index in reversed(trace.intact.items()):
             if index in self._marks:
                 call = self.calls[index]
-                prompt = Prompt(tokens_of(self.calls, index)[: call.prompt_length], self._marks[index])
+                prompt = Prompt(self._whole(index)[0][: call.prompt_length], self._marks[index])
                 yield Turn(position, prompt, call.output_ids)
+
+    def _whole(self, index: int | None) -> tuple[Tokens, list[Message]]:
+        """A call's tokens and messages. Nearly always it is the last call, which is kept at hand."""
+        if index is None or index == len(self.calls) - 1:
+            return self._last
+        return tokens_of(self.calls, index), messages_of(self.calls, index)
 
     async def _finish(self, pending: Pending, answering: Awaitable[Answer]) -> Reply | Refusal:
         started = time.monotonic()
@@ -126,16 +135,16 @@ class Session:
     def _record(self, pending: Pending) -> None:
         chat, parent, ids, sample = pending.chat, pending.trace.parent, pending.answer.prompt.ids, pending.answer.sample
         base = len(self.calls) - 1 if parent is None and self.calls else parent
-        shared_tokens = common_length(as_tokens([]) if base is None else tokens_of(self.calls, base), ids)
-        shared_messages = _shared([] if base is None else messages_of(self.calls, base), chat.messages)
+        tokens, messages = self._whole(base)
+        shared_tokens, shared = common_length(tokens, ids), shared_messages(messages, chat.messages)
         same_tools = base is not None and self._tools[base] == chat.tools
         names = sorted(tool["function"]["name"] for tool in chat.tools)
         call = Call(
             base,
             shared_tokens,
             ids[shared_tokens:].copy(),
-            shared_messages,
-            tuple(chat.messages[shared_messages:]),
+            shared,
+            tuple(chat.messages[shared:]),
             sample.ids,
             sample.logprobs,
             sample.versions,
@@ -152,9 +161,5 @@ class Session:
         )
         pending.index = len(self.calls)
         self.calls.append(call)
+        self._last = np.concatenate([ids, sample.ids]), [*chat.messages, call.reply]
         self._tools.append(self._tools[base] if base is not None and same_tools else chat.tools)
-
-
-def _shared(earlier: Sequence[Message], later: Sequence[Message]) -> int:
-    pairs = zip(earlier, later, strict=False)
-    return next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(earlier), len(later)))

@@ -82,5 +82,5 @@ def real_template(family):
 
 def save_tiny_model(folder, kind="llama", **overrides):
     tiny_model(kind, **overrides).save_pretrained(folder)
-    tiny_tokenizer().save_pretrained(folder)
+    tiny_tokenizer(markup=()).save_pretrained(folder)
     return folder

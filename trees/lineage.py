@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trees.messages import Message, ToolCall
+from cachetools import LRUCache
+
+from trees.messages import Message, ToolCall, shared_messages
 
 _CD = re.compile(r"^cd \S+ && ")  # Claude Code takes this off a command when it is already there
 
@@ -17,6 +19,9 @@ def digest(*parts: str) -> str:
     for part in parts:
         state.update(f"{len(part)}:{part}".encode(errors="surrogatepass"))
     return state.hexdigest()[:32]
+
+
+Step = tuple[str, int | None, bool]  # the digest so far, the parent so far, and whether this is an intact echo
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Lineage:
         self._by_history: dict[str, list[tuple[int, Message]]] = {}
         self._by_tool_call: dict[str, int] = {}
         self._by_content: dict[str, int] = {}
+        # The latest request of each conversation, by its first message, and where each of its prefixes stood.
+        self._latest: LRUCache[Message, tuple[Sequence[Message], Any, list[Step]]] = LRUCache(8)
 
     def add(self, call: int, request: Trace, reply: Message) -> None:
         self._by_history.setdefault(request.digest, []).append((call, reply))
@@ -42,22 +49,27 @@ class Lineage:
         self._by_content[_gist(reply)] = call
 
     def trace(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> Trace:
-        history = digest(json.dumps(tools, sort_keys=True))
-        parent, intact = None, {}
-        for position, message in enumerate(messages):
-            if message.role != "assistant":
-                history = digest(history, message.role, message.content)
-                continue
-            gist = _gist(message)
-            named = next((self._by_tool_call[c.id] for c in message.tool_calls if c.id in self._by_tool_call), None)
-            same = [call for call, reply in self._by_history.get(history, ()) if _is_echo(message, gist, reply)]
-            if same:
-                parent = intact[position] = named if named in same else same[-1]
-                history = digest(history, "echo", str(parent))
-            else:
-                parent = self._by_content.get(gist, parent) if named is None else named
-                history = digest(history, message.role, gist, message.reasoning)
-        return Trace(history, parent, intact)
+        earlier, earlier_tools, steps = self._latest.get(messages[0], ((), None, []))
+        if tools == earlier_tools:
+            steps = steps[: shared_messages(earlier, messages) + 1]
+        else:
+            steps = [(digest(json.dumps(tools, sort_keys=True)), None, False)]
+        for message in messages[len(steps) - 1 :]:
+            steps.append(self._step(*steps[-1][:2], message))
+        self._latest[messages[0]] = messages, tools, steps
+        intact = {position: call for position, (_, call, echo) in enumerate(steps[1:]) if echo and call is not None}
+        return Trace(*steps[-1][:2], intact)
+
+    def _step(self, history: str, parent: int | None, message: Message) -> Step:
+        if message.role != "assistant":
+            return digest(history, message.role, message.content), parent, False
+        gist = _gist(message)
+        named = next((self._by_tool_call[c.id] for c in message.tool_calls if c.id in self._by_tool_call), None)
+        if same := [call for call, reply in self._by_history.get(history, ()) if _is_echo(message, gist, reply)]:
+            parent = named if named in same else same[-1]
+            return digest(history, "echo", str(parent)), parent, True
+        parent = self._by_content.get(gist, parent) if named is None else named
+        return digest(history, message.role, gist, message.reasoning), parent, False
 
 
 def _is_echo(message: Message, gist: str, reply: Message) -> bool:

@@ -1,6 +1,7 @@
 """The one inner form of a conversation, whichever API it arrived by."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from trees.wire import record
@@ -43,3 +44,9 @@ class Message:
                 for c in self.tool_calls
             ]
         return message
+
+
+def shared_messages(earlier: Sequence[Message], later: Sequence[Message]) -> int:
+    """The length of the longest prefix that two conversations share."""
+    pairs = zip(earlier, later, strict=False)
+    return next((i for i, (a, b) in enumerate(pairs) if a != b), min(len(earlier), len(later)))

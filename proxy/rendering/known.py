@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from renderers import ToolCallParseStatus, create_renderer
 
 from proxy.chat import Refusal, Tool
@@ -20,10 +21,11 @@ class KnownRenderer:
         self.end_ids = tuple(self._family.get_stop_token_ids())
 
     def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
-        plain, offered = template_messages(messages, self.vocabulary), self.vocabulary.escape(tools) or None
+        offered = self.vocabulary.escape(tools) or None
         try:
             turn = next(iter(turns), None)
-            return Prompt(as_tokens((turn and self._continue(turn, plain, offered)) or self._whole(plain, offered)))
+            ids = self._continue(turn, messages, offered) if turn else None
+            return Prompt(as_tokens(self._whole(messages, offered)) if ids is None else ids)
         except (ValueError, TypeError, KeyError) as error:
             raise Refusal(f"the model's chat format cannot hold this conversation: {error}") from error
 
@@ -42,17 +44,23 @@ class KnownRenderer:
                 text.append(call.raw)
         return Message("assistant", "\n".join(filter(None, text)), parsed.reasoning_content or "", tuple(calls))
 
-    def _whole(self, messages: list[dict[str, Any]], tools: list[Tool] | None) -> list[int]:
-        return self._family.render_ids(messages, tools=tools, add_generation_prompt=True)
-
-    def _continue(self, turn: Turn, messages: list[dict[str, Any]], tools: list[Tool] | None) -> list[int] | None:
-        """The library extends up to the next assistant message. What follows one is taken from a whole render."""
-        start = turn.position + 1
-        stop = next((i for i in range(start, len(messages)) if messages[i]["role"] == "assistant"), len(messages))
-        bridged = self._family.bridge_to_next_turn(
-            turn.prompt.ids.tolist(), turn.output.tolist(), messages[start:stop], tools=tools
+    def _whole(self, messages: Sequence[Message], tools: list[Tool] | None) -> list[int]:
+        return self._family.render_ids(
+            template_messages(messages, self.vocabulary), tools=tools, add_generation_prompt=True
         )
-        if bridged is None or stop == len(messages):
-            return bridged and bridged.token_ids
-        head, whole = self._whole(messages[:stop], tools), self._whole(messages, tools)
-        return bridged.token_ids + whole[len(head) :] if whole[: len(head)] == head else None
+
+    def _continue(self, turn: Turn, messages: Sequence[Message], tools: list[Tool] | None) -> Tokens | None:
+        """The library extends up to the next assistant message. What follows one is taken from a whole render."""
+        stop = next(
+            (i for i in range(turn.position + 1, len(messages)) if messages[i].role == "assistant"), len(messages)
+        )
+        new, prompt = template_messages(messages[turn.position : stop], self.vocabulary)[1:], turn.prompt.ids.tolist()
+        if (bridged := self._family.bridge_to_next_turn(prompt, turn.output.tolist(), new, tools=tools)) is None:
+            return None
+        rest = bridged.token_ids[len(prompt) :]  # a bridge begins with the prompt, by the library's contract
+        if stop < len(messages):
+            head, whole = self._whole(messages[:stop], tools), self._whole(messages, tools)
+            if whole[: len(head)] != head:
+                return None
+            rest += whole[len(head) :]
+        return np.concatenate([turn.prompt.ids, as_tokens(rest)])

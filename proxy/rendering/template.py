@@ -7,11 +7,16 @@ earlier prompt, we keep that turn's tokens and tokenise only what follows the en
     '---- its tokens, as sampled ----''------ tokenised ------'
 
 Messages cannot hold control tokens, so the first end token after the earlier prompt is the echo's.
+
+Most templates write a new turn the same way whatever came before it. For those, which we find by
+trying, even the text is written only for the echo and what follows.
 """
 
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from dataclasses import replace
+from itertools import chain, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -21,9 +26,10 @@ from proxy.rendering import tagged
 from proxy.rendering.renderer import Prompt, Turn, template_messages
 from proxy.rendering.vocabulary import Vocabulary
 from trees.errors import BadInput
-from trees.lineage import digest
 from trees.messages import Message, ToolCall
 from trees.records import Tokens
+
+STUB = Message("user", "Query")
 
 
 class TemplateRenderer:
@@ -54,18 +60,30 @@ class TemplateRenderer:
             and [(c.name, c.parsed_arguments()) for c in tagged.read_calls(called)[1]] == [("probe", {"key": "value"})]
             and self._end.search(called.rpartition(tagged.CLOSE)[2])
         )
+        turns = {
+            "tool": [replace(call, reasoning="Thought"), result],
+            "user": [replace(reply, reasoning="Thought"), user],
+        }
+        offered, mixed = [{"type": "function", "function": tool}], turns["user"] + turns["tool"]
+        self._appended = {role for role, turn in turns.items() if self._appends(turn, mixed, offered)}
 
     def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
+        """A prompt's mark is the length of its text, and the state of a hash of it."""
+        turns = iter(turns)
+        for turn in (latest := list(islice(turns, 1))):
+            roles = {message.role for message in messages[turn.position + 1 :]}
+            if roles and roles <= self._appended and (added := self._added(messages[turn.position :])):
+                length, state = turn.prompt.mark[0], turn.prompt.mark[1].copy()
+                state.update(added.encode())
+                if (ids := self._continued(turn, messages[turn.position], added)) is not None:
+                    return Prompt(ids, (length + len(added), state))
         text = self._apply(*self._adapt(messages, tools))
-        mark = (len(text), digest(text))
-        for turn in turns:
-            length, earlier = turn.prompt.mark
-            end = self._end.search(text, length)
-            reasoning = self.vocabulary.escape(messages[turn.position].reasoning.strip())
-            if end and reasoning in text[length : end.start()] and digest(text[:length]) == earlier:
-                rest = self.vocabulary.encode(text[end.start() :])
-                closed = len(turn.output) and turn.output[-1] == rest[0]
-                return Prompt(np.concatenate([turn.prompt.ids, turn.output, rest[1:] if closed else rest]), mark)
+        mark = len(text), hashlib.sha256(text.encode())
+        for turn in chain(latest, turns):
+            length, state = turn.prompt.mark
+            kept = hashlib.sha256(text[:length].encode()).digest() == state.digest()
+            if kept and (ids := self._continued(turn, messages[turn.position], text[length:])) is not None:
+                return Prompt(ids, mark)
         return Prompt(self.vocabulary.encode(text), mark)
 
     def transcribe(self, messages: Sequence[Message], tools: list[Tool]) -> Tokens:
@@ -80,6 +98,32 @@ class TemplateRenderer:
             text = text.lstrip("\n")
         content, calls = tagged.read_calls(text) if tools else (text, ())
         return Message("assistant", content, reasoning.strip(), calls)
+
+    def _continued(self, turn: Turn, echo: Message, added: str) -> Tokens | None:
+        """`added` is the text after the turn's prompt. None if the template has left the reasoning out of it."""
+        end = self._end.search(added)
+        if not end or self.vocabulary.escape(echo.reasoning.strip()) not in added[: end.start()]:
+            return None
+        rest = self.vocabulary.encode(added[end.start() :])
+        closed = len(turn.output) and turn.output[-1] == rest[0]
+        return np.concatenate([turn.prompt.ids, turn.output, rest[1:] if closed else rest])
+
+    def _added(self, messages: Sequence[Message]) -> str:
+        """The text that a reply and the messages after it add to a prompt."""
+        before, after = (self._apply(*self._adapt([STUB, *more], [])) for more in ((), messages))
+        return after[len(before) :] if after.startswith(before) else ""
+
+    def _appends(self, turn: list[Message], others: list[Message], tools: list[Tool]) -> bool:
+        """Whether such a turn only ever adds its own text, after turns like it and after others."""
+        start = [Message("system", "Rules"), STUB]
+        try:
+            return all(
+                self._apply(*self._adapt(history + turn, tools))
+                == self._apply(*self._adapt(history, tools)) + self._added(turn)
+                for history in (start, start + turn * 3, start + others * 3)
+            )
+        except Refusal:
+            return False
 
     def _adapt(self, conversation: Sequence[Message], tools: list[Tool]) -> tuple[list[dict[str, Any]], list[Tool]]:
         """Reword what the template would refuse, or silently leave out."""

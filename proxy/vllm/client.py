@@ -133,14 +133,13 @@ class Vllm:
             raise Failure(f"vLLM at {self.url} did not answer {path}: {type(error).__name__}: {error}") from error
 
     async def _read(self, request: SampleRequest, stream: Stream) -> None:
-        sampling = {
+        sampling = {  # with no seed: requests that have their own are sampled one by one, and crash on a CPU
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
             "top_p": 1.0,
             "top_k": 0,
             "min_p": 0.0,
             "repetition_penalty": 1.0,
-            "seed": request.seed,
             "logprobs": 0,
             "stop_token_ids": request.end_ids,
             "ignore_eos": not request.grammar,

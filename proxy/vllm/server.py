@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import re
+import secrets
 import shlex
 import sys
 import tempfile
@@ -23,6 +25,7 @@ def flags_for(model: ModelFolder, tensor_parallel: int, lora_rank: int | None, r
     flags += ["--enable-prefix-caching", '--structured-outputs-config={"backend": "guidance"}']
     flags += [f"--max-model-len={model.context_length}", f"--tensor-parallel-size={tensor_parallel}"]
     flags += ["--disable-uvicorn-access-log", *([f"--dtype={model.precision}"] if model.precision != "auto" else [])]
+    flags += [f"--seed={secrets.randbits(31)}"]  # or every replica, and every resume, would draw the same numbers
     if lora_rank:
         flags += ["--enable-lora", f"--max-lora-rank={next(rank for rank in LORA_RANKS if rank >= lora_rank)}"]
     return flags + ["--enable-return-routed-experts"] * routes + ['--weight-transfer-config={"backend": "nccl"}'] * nccl
@@ -61,7 +64,7 @@ class Server:
         while self.process.returncode is None:
             await asyncio.sleep(0.5)
         lines = self._log.read_text(errors="replace").strip().splitlines()[-300:]
-        causes = [line for line in lines if "Error: " in line or "error: " in line] or lines[-1:]
+        causes = [line for line in lines if re.search(r"\w(Error|Exception): |: error: ", line)] or lines[-1:]
         raise Failure(
             f"vLLM exited with status {self.process.returncode}. In {self._log}: {''.join(causes[:1])[-500:]}"
         )

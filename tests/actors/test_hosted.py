@@ -49,7 +49,7 @@ def test_a_hosted_model_is_scored_and_its_successes_are_a_warm_start(tmp_path, m
     assert not any(b"hunter2" in path.read_bytes() for path in (tmp_path / "hosted").rglob("*") if path.is_file())
 
     save_tiny_model(tmp_path / "model")
-    warm = "warm_start={runs: hosted, epochs: 40, learning_rate: 5e-3}"
+    warm = "warm_start={runs: hosted, epochs: 100, learning_rate: 5e-3}"
     assert "not held out" in arborl(tmp_path, "train", "c.yaml", warm, "run_dir=leaky", status=2)
     output = arborl(
         tmp_path, "train", "c.yaml", warm, "run_dir=run", "eval_tasks=b.jsonl", "steps=0", "temperature=0.1"

@@ -166,6 +166,23 @@ def test_eval_scores_a_runs_latest_weights(trained):
     )
 
 
+def test_ppo_with_lora_on_two_ranks_trains_a_mixture_and_resumes_on_one(folder):
+    save_tiny_model(folder / "model", "qwen3_moe")
+    learner = "learner={lora_rank: 4, kl: 0.1, critic_warmup: 1, minibatches: 2, pass_tokens: 20, schedule: linear}"
+    campaign, ledger = ("train", "c.yaml", "algorithm=ppo", "eval_tasks=", learner), Ledger(folder / "run")
+    assert "The critic is warming up" in arborl(folder, *campaign, "steps=2", "learner.cpu_ranks=2", "max_staleness=0")
+    assert "resuming after update 2" in arborl(folder, *campaign, "steps=3", "max_staleness=0")
+    updates = [ledger.update(step) for step in (1, 2, 3)]
+    assert [update.learning_rate for update in updates] == pytest.approx([1e-3, 1e-3 / 2, 1e-3 / 3])
+    assert not updates[0].learner.moved and updates[2].learner.sampler_gap < 1e-4 and updates[2].learner.kl > 0
+    call = exported(folder)[-1]["calls"][1]
+    merged = AutoModelForCausalLM.from_pretrained(ledger.checkpoints.path(2))
+    found = plain_logprobs(merged, call["prompt_ids"], call["output_ids"], 0.8).tolist()
+    assert set(call["versions"]) == {2} and found == pytest.approx(call["logprobs"], abs=1e-4)
+    calls = ledger.rollout("train-3-0-0").calls
+    assert sum(len(call.routes) for call in calls) == calls[-1].length - 1
+
+
 def test_updates_replayed_from_the_ledger_reach_the_same_weights(trained, tmp_path):
     folder = Path(shutil.copytree(trained[0], tmp_path / "moved"))
     for step in (2, 3, 4):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from learner.building import load_trainer
@@ -32,6 +33,10 @@ COMMAND = os.environ.get("VLLM_COMMAND", "")
 ASKED = SampleRequest("a", as_tokens(range(5, 300)), 12, 0.7, 1)
 
 
+def has_routes(kind):
+    return "moe" in kind and torch.cuda.is_available()  # vLLM gives none on a CPU
+
+
 @asynccontextmanager
 async def serving(folder, kind, lora_rank=None):
     model = ModelFolder(save_tiny_model(folder / "model", kind, head_dim=64), 2048, "float32")
@@ -39,7 +44,7 @@ async def serving(folder, kind, lora_rank=None):
     client = Vllm(server.url, AutoTokenizer.from_pretrained(model.path))
     try:
         await server.start(
-            EngineSettings(command=COMMAND), model, flags_for(model, 1, lora_rank, "moe" in kind, False), client
+            EngineSettings(command=COMMAND), model, flags_for(model, 1, lora_rank, has_routes(kind), False), client
         )
         await client.label(0)
         yield client, model, load_trainer(model, None, LearnerSettings(lora_rank=lora_rank), 0.7)
@@ -61,7 +66,7 @@ async def test_weights_change_in_mid_reply_and_each_token_is_exact_under_its_ver
         engine_weights_of(trainer, model).write(tmp_path / "0")
         await client.load(0, tmp_path / "0")
         first = await client.sample(ASKED)
-        assert gap(trainer, ASKED, first).max() < 1e-3 and (first.routes is not None) == ("moe" in kind)
+        assert gap(trainer, ASKED, first).max() < 1e-3 and (first.routes is not None) == (has_routes(kind))
         trainer.update(batch_for(trainer, random_rollouts(np.random.default_rng(0))), 1e-2)
         engine_weights_of(trainer, model).write(tmp_path / "1")
         long = replace(ASKED, max_tokens=1500)
@@ -78,9 +83,9 @@ async def test_weights_change_in_mid_reply_and_each_token_is_exact_under_its_ver
 async def test_endings_grammars_cancelling_and_a_bad_update(tmp_path):
     async with serving(tmp_path, "llama") as (client, model, trainer):
         assert await client.cache_tokens(2048) >= 2048
-        ids = (await client.sample(ASKED)).ids.tolist()
-        ended = await client.sample(replace(ASKED, end_ids=(ids[3],)))
-        assert (ended.finish, ended.ids.tolist()) == ("end", ids[:4])
+        ids = (await client.sample(replace(ASKED, temperature=0))).ids.tolist()
+        ended = await client.sample(replace(ASKED, temperature=0, end_ids=(ids[3],)))
+        assert (ended.finish, ended.ids.tolist()) == ("end", ids[: ids.index(ids[3]) + 1])
         stopped = await client.sample(replace(ASKED, max_tokens=1500, stop=("e",)))
         assert stopped.finish == "stop" and gap(trainer, ASKED, stopped).max() < 1e-3
 

@@ -225,6 +225,19 @@ async def test_a_stop_string_is_trained_but_neither_delivered_nor_seen_again():
     assert "Observation" not in talk.engine.prompts()[1] and talk.calls[1].parent == 0
 
 
+@pytest.mark.parametrize("family", ["plain", "qwen2_5", "qwen3"])
+async def test_a_new_turn_is_rendered_without_the_history_and_comes_out_as_with_it(family, monkeypatch):
+    talk, messages, lengths = Talk(family, call_text("ls")), list(START), []
+    apply = talk.renderer._apply
+    monkeypatch.setattr(talk.renderer, "_apply", lambda some, tools: lengths.append(len(some)) or apply(some, tools))
+    for _ in range(9):
+        messages += result(await talk.ask(messages), "a")
+    assert max(lengths) == 3
+    messages.append(Message("system", "Hurry."))  # this takes the whole text, which must fit the earlier marks
+    await talk.ask(messages)
+    assert talk.continues(9, 8) and talk.prompt(9) == talk.renderer.render(messages, TOOLS).ids.tolist()
+
+
 async def test_the_same_words_twice_are_two_replies():
     talk, messages = Talk("plain", "ok"), list(START)
     for _ in range(4):

@@ -1,0 +1,148 @@
+"""A whole update, from rollouts to new weights, in four layouts.
+
+Four groups of 8 rollouts share one preamble. Each rollout makes four calls, and a quarter of its own tokens
+are sampled. The baselines fill 32K-token micro-batches; ours takes passes of half of what the preamble
+leaves of one, so as to need no more memory. All use the same model, attention, head and recomputation.
+
+The model is 4 layers of Qwen3-8B, with the vocabulary cut in proportion. For a CPU, it has 2 layers, and
+widths and token counts are divided by 16, which leaves the ratios of FLOPs as they are.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, Qwen3Config
+
+from benchmarks.report import options, report
+from learner.batch import Recipe, build_batch
+from learner.building import build_trainer
+from learner.settings import LearnerSettings
+from learner.update import Trainer
+from trees.forest import depth_first
+from trees.messages import Message
+from trees.packing import Pack, Path, pack_of, paths_of
+from trees.policy import Policy, choose_device, choose_dtype
+from trees.records import Call, Rollout, as_tokens, common_length, tokens_of
+
+SHAPES = ((1, 8), (12, 8), (24, 4))  # preamble and own tokens, in K
+MICRO_BATCH, CALLS = 32, 4
+PEAK_TFLOPS = {"H100": 989, "H200": 989, "A100": 312, "B200": 2250}  # dense bfloat16, as NVIDIA gives it for SXM
+
+
+def make_trainer(scale: int, device: torch.device) -> Trainer:
+    layers, heads = 4 if scale == 1 else 2, 32 if scale == 1 else 4
+    widths: Any = {
+        "hidden_size": 4096 // scale,
+        "intermediate_size": 12288 // scale,
+        "head_dim": 4096 // scale // heads,
+    }
+    counts: Any = {"num_hidden_layers": layers, "num_attention_heads": heads, "num_key_value_heads": heads // 4}
+    config = Qwen3Config(vocab_size=151936 * layers // 36 // scale, **widths, **counts)
+    with device:
+        policy = Policy(AutoModelForCausalLM.from_config(config), 1 << 16)
+    return build_trainer(lambda _: policy, LearnerSettings(recompute=True), device, choose_dtype("auto", device))
+
+
+def make_rollouts(preamble: int, own: int, vocabulary: int) -> list[Rollout]:
+    draws, turn, sampled = np.random.default_rng(0), own // CALLS, own // CALLS // 4
+    shared, rollouts = draws.integers(vocabulary, size=preamble), []
+    for number in range(32):
+        calls: list[Call] = []
+        for i in range(CALLS):
+            read = [*(() if i else (*shared, number)), *draws.integers(vocabulary, size=turn - sampled - (not i))]
+            output = as_tokens(draws.integers(vocabulary, size=sampled))
+            reply = output, np.full(sampled, -6, np.float32), 0 * output, Message("assistant")
+            base, before = (i - 1, calls[-1].length) if i else (None, 0)
+            calls.append(Call(base, before, as_tokens(read), 0, (), *reply, base, "", "", ""))
+        rollouts.append(Rollout("", "", "", str(number // 8), "train", 1, "completed", number % 2, tuple(calls)))
+    return rollouts
+
+
+def baseline_packs(layout: str, rollouts: list[Rollout], budget: int) -> Iterator[Pack]:
+    paths = [path for one in rollouts for path in paths_of(one.calls, 2 * (one.reward or 0) - 1, 1 / len(rollouts))]
+    if layout == "one sample a call":
+        paths = [
+            replace(path, inputs=tokens_of(one.calls, i)[:-1], calls=[(call, 0)])
+            for one, path in zip(rollouts, paths, strict=True)
+            for i, call in enumerate(one.calls)
+        ]
+    if layout != "trl layout":  # with first tokens of their own, sequences share nothing
+        paths = [replace(path, inputs=np.insert(path.inputs[1:], 0, i)) for i, path in enumerate(paths)]
+    members, size = list[Path](), 0
+    for path in (paths[i] for i in depth_first([path.inputs for path in paths])):
+        size += len(path.inputs) - (common_length(members[-1].inputs, path.inputs) if members else 0)
+        if members and size > budget:
+            yield pack_of(members)
+            members, size = [], len(path.inputs)
+        members.append(path)
+    yield pack_of(members)
+
+
+def update(trainer: Trainer, layout: str, rollouts: list[Rollout], budget: int, preamble: int) -> float:
+    """Returns the FLOPs of the body's forward pass."""
+    trainer.policy.pass_tokens = (budget - preamble) // 2 if layout == "ours" else budget
+    if layout == "ours":
+        (batch,), _ = build_batch(rollouts, 1, Recipe())
+        trainer.update(batch, 0)
+        packs = list(batch.packs)
+    else:
+        for pack in (packs := list(baseline_packs(layout, rollouts, budget))):
+            trainer.accumulate(pack)
+        trainer.policy.masters.step(0, 1)
+    shape = trainer.policy.policy.shape
+    return sum(shape.flops(len(pack.forest.depths), pack.forest.depths.sum(dtype=float)) for pack in packs)
+
+
+def measured(work: Callable[[], float], device: torch.device) -> tuple[float, float]:
+    """The FLOPs, and the most bytes that were allocated beyond the weights and the optimiser."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        return work(), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        flops = work()
+    results: Any = profile.kineto_results
+    changes = sorted((event.start_ns(), event.nbytes()) for event in results.events() if event.name() == "[memory]")
+    return flops, max(accumulate(size for _, size in changes))
+
+
+def seconds(work: Callable[[], float]) -> float:
+    started = time.perf_counter()
+    work()  # it ends by reading the gradient's norm, which waits for a GPU
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = options(__doc__)
+    parser.add_argument("--repeats", type=int, help="of ours and the TRL layout, in turn. The best is taken")
+    parser.add_argument("--only-trl", action="store_true", help="leave out the two slow baselines")
+    arguments, device = parser.parse_args(), choose_device()
+    torch.set_flush_denormal(True)
+    scale = 1 if device.type == "cuda" else 16
+    trainer, k = make_trainer(scale, device), 1024 // scale
+    peak = next((1e12 * t for name, t in PEAK_TFLOPS.items() if scale == 1 and name in torch.cuda.get_device_name()), 0)
+    layouts = ["ours", "trl layout", *([] if arguments.only_trl else ["one sequence a rollout", "one sample a call"])]
+    for preamble, own in SHAPES:
+        rollouts = make_rollouts(preamble * k, own * k, trainer.policy.policy.shape.vocabulary)
+        works = {name: partial(update, trainer, name, rollouts, MICRO_BATCH * k, preamble * k) for name in layouts}
+        works["ours"]()  # so that the optimiser's state exists
+        costs = {name: measured(work, device) for name, work in works.items()}
+        times = {name: seconds(work) for name, work in works.items()}
+        for name in layouts[:2] * ((arguments.repeats or (1 if scale == 1 else 7)) - 1):
+            times[name] = min(times[name], seconds(works[name]))
+        flops, memory = costs["ours"]
+        for name in layouts[1:]:
+            details = {"flop_ratio": round(costs[name][0] / flops, 2), "peak_mb": round(memory / 1e6, 1)}
+            details |= {"baseline_peak_mb": round(costs[name][1] / 1e6, 1)}
+            # Forward, again, and backward at twice the cost. The head is not counted.
+            details |= {"share_of_peak_flops": round(4 * flops / times["ours"] / peak, 2)} if peak else {}
+            report(arguments.json, f"{preamble}K + {own}K", name, times[name], times["ours"], **details)
+
+
+if __name__ == "__main__":
+    main()
