@@ -19,7 +19,7 @@ lint: .venv/dev
 test-install: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_install.py
 
-# Against a real vLLM: the installed one, or the program that VLLM_COMMAND names.
+# Against a real vLLM: the installed one, or the program that SERVE_VLLM names.
 test-vllm: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_vllm.py
 

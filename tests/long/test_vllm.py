@@ -1,4 +1,4 @@
-"""Against a real vLLM: the installed one, or the program that VLLM_COMMAND names in place of `vllm serve`."""
+"""Against a real vLLM: the installed one, or the program that SERVE_VLLM names in place of `vllm serve`."""
 
 import asyncio
 import json
@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from learner.building import load_trainer
@@ -29,12 +28,8 @@ from trees.errors import Failure
 from trees.model_folder import ModelFolder
 from trees.records import as_tokens
 
-COMMAND = os.environ.get("VLLM_COMMAND", "")
+COMMAND = os.environ.get("SERVE_VLLM", "")
 ASKED = SampleRequest("a", as_tokens(range(5, 300)), 12, 0.7, 1)
-
-
-def has_routes(kind):
-    return "moe" in kind and torch.cuda.is_available()  # vLLM gives none on a CPU
 
 
 @asynccontextmanager
@@ -44,7 +39,7 @@ async def serving(folder, kind, lora_rank=None):
     client = Vllm(server.url, AutoTokenizer.from_pretrained(model.path))
     try:
         await server.start(
-            EngineSettings(command=COMMAND), model, flags_for(model, 1, lora_rank, has_routes(kind), False), client
+            EngineSettings(command=COMMAND), model, flags_for(model, 1, lora_rank, "moe" in kind, False), client
         )
         await client.label(0)
         yield client, model, load_trainer(model, None, LearnerSettings(lora_rank=lora_rank), 0.7)
@@ -60,13 +55,15 @@ def gap(trainer, asked, sample):
     return np.abs(trainer.policy.run(pack).cpu().numpy() - sample.logprobs)
 
 
-@pytest.mark.parametrize(("kind", "lora_rank"), [("llama", None), ("llama", 4), ("qwen3_moe", None)])
+@pytest.mark.parametrize(
+    ("kind", "lora_rank"), [("llama", None), ("llama", 4), pytest.param("qwen3_moe", None, marks=pytest.mark.gpu)]
+)
 async def test_weights_change_in_mid_reply_and_each_token_is_exact_under_its_version(tmp_path, kind, lora_rank):
     async with serving(tmp_path, kind, lora_rank) as (client, model, trainer):
         engine_weights_of(trainer, model).write(tmp_path / "0")
         await client.load(0, tmp_path / "0")
         first = await client.sample(ASKED)
-        assert gap(trainer, ASKED, first).max() < 1e-3 and (first.routes is not None) == (has_routes(kind))
+        assert gap(trainer, ASKED, first).max() < 1e-3 and (first.routes is not None) == ("moe" in kind)
         trainer.update(batch_for(trainer, random_rollouts(np.random.default_rng(0))), 1e-2)
         engine_weights_of(trainer, model).write(tmp_path / "1")
         long = replace(ASKED, max_tokens=1500)
