@@ -93,7 +93,7 @@ class Coordinator:
         self.progress.step = version
         if version:
             self.progress.say(
-                f"resuming after update {version}, of which {version - checkpoint} are replayed from the ledger"
+                f"resuming after update {version}, of which {version - checkpoint} are replayed from the record"
             )
         await self._start(checkpoint)
         for update in map(self.ledger.update, range(checkpoint + 1, version + 1)):
@@ -121,6 +121,8 @@ class Coordinator:
 
     def _stop_if_all_faults(self, step: int, summaries: list[Summary]) -> None:
         """One broken task may empty one update. More than that is a broken campaign, or machine."""
+        if all(summary.outcome == "crashed" and not summary.calls for summary in summaries):
+            raise Failure(f"no rollout of update {step} called the model. In {summaries[0].id}, {summaries[0].detail}")
         if all(summary.reward is None for summary in summaries):
             again = step > 1 and self.ledger.update(step - 1).total.reward is None
             if again or self.settings.tasks_per_step > 1:

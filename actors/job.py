@@ -32,7 +32,7 @@ def run_campaign(plan: Plan, training: bool, stand_ins: Mapping[str, type[Actor]
         if _is_done(plan, ledger, training):
             print(f"Nothing is left to do in {ledger.folder}.")
             if not training:
-                print(evaluation_line(ledger.evaluations()[0]))
+                print(*map(evaluation_line, ledger.evaluations().values()), sep="\n")
             return
         if settings.warm_start and not settings.engine.url:
             setup = replace(setup, model=warm_model(plan, setup))

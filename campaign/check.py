@@ -1,49 +1,60 @@
 """`arborl check`, and the shorter trial before a first update."""
 
 import asyncio
+import json
 import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from campaign.hardware import Hardware, describe, lay_out
+from campaign.hardware import describe, lay_out, local_hardware
 from campaign.opening import model_of
 from campaign.plan import Plan
+from campaign.progress import plural
 from campaign.rollouts import roll_out, task_job
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.tasks.task import Task
 from grading.judge import Rubric
 from grading.verifier import Verifier, score_once, score_untouched
+from sandboxes.harness import Harness, Program, harness_job, server_path
 from sandboxes.job import SandboxFault
+from sandboxes.presets.preset import Briefing
 from sandboxes.sandbox import Sandbox
 from trees.errors import BadInput
 from trees.messages import Message
 
 Say = Callable[[str], None]
 TRIED_FIRST = 4  # solutions, before training
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "arborl", "version": "1"}}
+GREETING = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}) + "\n"
 
 
 async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
     """Returns the number of problems found, and whether the rest takes a `trial_plan` on the real actors."""
     settings, tasks, secrets = plan.settings, plan.tasks + plan.eval_tasks, Secrets.read(plan.settings)
-    say(f"ok: the campaign file, {len(plan.tasks)} tasks and {len(plan.eval_tasks)} held out")
+    say(f"ok: the campaign file, {plural(len(plan.tasks), 'task')} and {len(plan.eval_tasks)} held out")
+    if both := {task.id for task in plan.tasks} & {task.id for task in plan.eval_tasks}:
+        say(f"note: {len(both)} of the held-out ids are among the training tasks too, such as {min(both)}")
     for line in plan.skipped:
         say(f"skipped: {line}")
     sandbox = sandbox_of(settings, secrets, "check")
     await sandbox.require(plan.needs_images(), plan.installs())
     say(f"ok: the sandbox, by {sandbox.settings.backend}{' and docker' * plan.needs_images()}")
     tried = random.Random(settings.seed).sample(tasks, sample) if sample and sample < len(tasks) else tasks
-    problems = await task_problems(tried, sandbox, plan)
+    problems = await task_problems(tried, sandbox, plan) + await server_problems(plan, sandbox)
     for problem in problems:
         say(f"problem: {problem}")
     if not problems:
         verified = [task for task in tried if task.verifier]
-        say(f"ok: {len(verified)} verifiers, and {sum(bool(task.solution) for task in verified)} solutions")
+        solved = sum(bool(task.solution) for task in verified)
+        say(f"ok: {plural(len(verified), 'verifier')}, and {plural(solved, 'solution')}")
+        if solved < len(verified):
+            say(f"note: nothing shows that the {plural(len(verified) - solved, 'task')} with no solution can be solved")
     setup = Setup(settings, model_of(plan), secrets)
     problems += await _try_judge(setup, say)
     if setup.model.shape:
-        hardware = _local_hardware()
+        hardware = local_hardware()
         layout = lay_out(settings, setup.model.shape, hardware, bool(plan.tasks))
         for line in describe(layout, settings, setup.model.shape, hardware, setup.model.context_length):
             say(line)
@@ -54,6 +65,8 @@ async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
 
 async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
     """One bad task is worth a line. If most are bad, so is the verifier, and nothing is trained."""
+    if broken := await server_problems(plan, sandbox):
+        raise BadInput(f"mcp_servers: {broken[0]}")
     solvable = [task for task in plan.tasks if task.solution and task.verifier]
     tried = random.Random(plan.settings.seed).sample(solvable, min(TRIED_FIRST, len(solvable)))
     problems = await task_problems(tried, sandbox, plan)
@@ -85,7 +98,9 @@ async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | N
         return None
     idle = await score_untouched(sandbox, task.verifier, task.files)
     if idle.reward is None:
-        return f"its scorer fails, and gives no low score, when the agent does nothing: {idle.output[-400:]}"
+        return f"its scorer fails, and gives no low score, when the agent does nothing: {_last_lines(idle.output)}"
+    if task.verifier.kind == "verify" and not task.solution and "command not found" in idle.output:
+        return f"its verifier needs a program that the sandbox lacks: {_last_lines(idle.output)}"
     if idle.reward == 1 and not task.solution:
         return "it is solved already: an agent that does nothing scores 1"
     if not (solution := task.solution):
@@ -99,9 +114,13 @@ async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | N
     if solved.reward == idle.reward == 1:
         return "it is solved already: an agent that does nothing scores 1"
     if solved.reward is None or solved.reward <= idle.reward:
-        output = (finished.output + solved.output)[-400:]
+        output = _last_lines(finished.output + solved.output)
         return f"its solution scores {solved.reward}, and doing nothing {idle.reward}. {output}"
     return None
+
+
+def _last_lines(output: str) -> str:
+    return "\n".join(line[:200] for line in output.strip().splitlines()[-4:])
 
 
 def trial_plan(plan: Plan, folder: Path) -> Plan:
@@ -114,11 +133,21 @@ def trial_plan(plan: Plan, folder: Path) -> Plan:
     return replace(plan, settings=settings, tasks=tasks, eval_tasks=[], warm_tasks=[], skipped=[])
 
 
-def _local_hardware() -> Hardware:
-    import torch
-
-    count = torch.cuda.device_count()
-    return Hardware(count, torch.cuda.get_device_properties(0).total_memory) if count else Hardware()
+async def server_problems(plan: Plan, sandbox: Sandbox) -> list[str]:
+    """Most harnesses go on without an MCP server that does not start, so each is greeted here."""
+    tasks, problems = plan.all_tasks(), []
+    task = next((task for task in tasks if task.servers), tasks[0])
+    for name, server in (plan.servers | task.servers).items():
+        command = f"coproc {{ {server_path(name)}; }}; exec 3<&$COPROC; cat >&${{COPROC[1]}}; grep -m1 serverInfo <&3"
+        greeter = Harness("", "", Program(command), "all", image=plan.harnesses[0].image)
+        job = harness_job(greeter, task_job(task, 60, sandbox), Briefing(GREETING, "", 0, 0, {}), {name: server})
+        try:
+            finished = await sandbox.run(replace(job, keep_workspace=False))
+            cause = "" if finished.exit_code == 0 else finished.stderr.strip()[-400:] or "it gave no answer"
+        except SandboxFault as fault:
+            cause = str(fault)
+        problems += [f"the MCP server {name} does not start: {cause}"] if cause else []
+    return problems
 
 
 async def _try_judge(setup: Setup, say: Say) -> list[str]:
@@ -141,7 +170,7 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
         for harness in plan.harnesses:
             (assignment,) = plan.group("eval", 0, 0, task, harness, 1)
             rollout = await roll_out(assignment, sandbox, proxy, setup.sampling, judge)
-            line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {len(rollout.calls)} calls"
+            line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {plural(len(rollout.calls), 'call')}"
             if rollout.calls and rollout.outcome in ("completed", "timeout"):
                 say(f"ok: {line}, reward {rollout.reward}")
             else:

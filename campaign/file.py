@@ -9,7 +9,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from campaign.inputs import describe, read_text, suggestion
+from campaign.inputs import below, describe, read_text, suggestion
 from campaign.settings import Campaign
 from trees.errors import BadInput
 
@@ -54,7 +54,7 @@ def read_campaign(path: Path, overrides: Sequence[str] = ()) -> CampaignFile:
         # A misspelt key explains a missing one, so it is reported first.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         key, unknown = problem["loc"], problem["type"] == "extra_forbidden"
-        key = key[: key.index("files") + 1] if "files" in key else key
+        key = key[: key.index("files", 2) + 1] if "files" in key[2:] else key
         raise _error(places, key, f"unknown key{_nearest(key)}" if unknown else describe(problem)) from error
     file = CampaignFile(settings, path, places)
 
@@ -63,7 +63,7 @@ def read_campaign(path: Path, overrides: Sequence[str] = ()) -> CampaignFile:
             return value.model_copy(update={name: resolved(inner, *key, name) for name, inner in value})
         if isinstance(value, list) and key != ("harnesses",):
             return [resolved(inner, *key) for inner in value]
-        return file.folder(*key) / value.expanduser() if isinstance(value, Path) else value
+        return below(file.folder(*key), value) if isinstance(value, Path) else value
 
     return CampaignFile(resolved(settings), path, places)
 
@@ -72,7 +72,9 @@ def _override(values: dict[str, Any], override: str, places: dict[Key, str]) -> 
     name, equals, text = override.partition("=")
     if not equals or not name:
         raise BadInput(f"{COMMAND_LINE}: {override!r} is not of the form key=value")
-    key = tuple(name.strip().lower().split("."))
+    key: tuple[str, ...] = ()
+    for part in name.strip().split("."):
+        key += (_as_key(part, key),)
     for part in key[:-1]:
         values = values.setdefault(part, {})
         if not isinstance(values, dict):
@@ -104,23 +106,35 @@ def _parse(text: str, root: Key, source: str, places: dict[Key, str]) -> Any:
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
         for name_node, value in node.value:
-            verbatim = key[-1:] in (("files",), ("env",), ("mcp_servers",)) or "config" in key
-            name = str(name_node.value) if verbatim else str(name_node.value).lower()
+            if (name := _as_key(str(name_node.value), key)) == "<<":
+                for inner in reversed(value.value if isinstance(value, yaml.SequenceNode) else [value]):
+                    if not isinstance(base := read(inner, key), dict):
+                        raise BadInput(f"{place(inner.start_mark)}: << takes a mapping")
+                    merged |= base
+                continue
             if name in mapping:
                 raise BadInput(f"{place(name_node.start_mark)}: {name} is given twice")
             places[*key, name] = place(name_node.start_mark)
             mapping[name] = read(value, (*key, name))
         if key[-1:] == ("config",):  # a harness's own, so its values have YAML's types
             return yaml.SafeLoader("").construct_document(node)
-        return {name: value for name, value in mapping.items() if value is not None}
+        if key[2:] in (("files",), ("env",)):
+            return {name: value or "" for name, value in (merged | mapping).items()}
+        return {name: value for name, value in (merged | mapping).items() if value is not None}
 
     try:
         node = yaml.compose(text, yaml.SafeLoader)
         return None if node is None else read(node, root)
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise BadInput(f"{place(getattr(error, 'problem_mark', None))}: this is not valid YAML: {cause}") from error
+
+
+def _as_key(name: str, within: Key) -> str:
+    """Our own keys may be in any case. Names of the user's keep theirs."""
+    return name if within == ("mcp_servers",) or within[2:3] in (("files",), ("env",), ("config",)) else name.lower()
 
 
 def _place(places: dict[Key, str], key: Key) -> str:
@@ -134,7 +148,9 @@ def _error(places: dict[Key, str], key: Key, cause: str) -> BadInput:
 def _nearest(key: Key) -> str:
     """The nearest key of the same section, or else one of that name in another."""
     known = _keys(Campaign)
-    section = tuple(part for part in key[:-1] if isinstance(part, str))
+    section = key[:-1][:1]
+    if tuple(str(key[-1]).split(".")) in known and "." in str(key[-1]):
+        return f". In a file, write it as {str(key[-1]).replace('.', ': {', 1)}: ...}}"
     elsewhere = [f". Did you mean {'.'.join(other)}?" for other in known if other[-1] == key[-1]]
     return next(iter(elsewhere), "") or suggestion(
         str(key[-1]), (other[-1] for other in known if other[:-1] == section)

@@ -39,6 +39,13 @@ class Layout:
         return max(1, int(self.engine_gpus))
 
 
+def local_hardware() -> Hardware:
+    import torch
+
+    count = torch.cuda.device_count()
+    return Hardware(count, torch.cuda.get_device_properties(0).total_memory) if count else Hardware()
+
+
 def learner_bytes(settings: Campaign, shape: Shape) -> float:
     """Weights, gradients and optimiser, over all ranks. A trained weight has a master, a gradient and two moments."""
     learner, trained = settings.learner, 1 + (settings.algorithm == "ppo")
@@ -124,6 +131,9 @@ def describe(layout: Layout, settings: Campaign, shape: Shape, hardware: Hardwar
             f"for a full context {kept:.1f} GB of activations, or {recomputed:.1f} GB with recomputation. "
             f"New weights travel by {layout.transfer}"
         )
+        beside = cache + 2 * shape.parameters / GB * (not layout.shares_base) if layout.learner_gpus < 1 else 0
+        if layout.learner_gpus and state + recomputed + beside > 0.85 * hardware.gpu_bytes / GB:
+            lines.append("warning: a rollout that fills the context may not fit in the learner. Lower context_length")
     return lines
 
 

@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 from campaign.file import CampaignFile
-from campaign.inputs import as_scripts, read_bytes, read_text, suggestion
+from campaign.inputs import as_scripts, below, read_bytes, read_text, suggestion
 from campaign.settings import HarnessSettings, ProgramSettings
 from sandboxes.harness import Harness, Program
 from sandboxes.installs import PYTHON, Install
@@ -39,11 +40,13 @@ def read_servers(file: CampaignFile) -> dict[str, Program]:
 def _read_harness(settings: HarnessSettings, folder: Path) -> Harness:
     name, preset = settings.name, ""
     if settings.command is not None:
-        if given := settings.model_fields_set & {"preset", "trimmed", "args", "config", "max_turns"}:
+        if given := settings.model_fields_set & {"preset", "trimmed", "config", "max_turns"}:
             raise BadInput(f"{min(given)} is for a preset, and a command would not heed it")
     elif (preset := (settings.preset or name).strip().lower()) not in PRESETS:
         hint = suggestion(preset, PRESETS) or ". Write your own as {name: mine, command: python3 agent.py}"
         raise BadInput(f"{settings.preset or name} is not one of the presets ({', '.join(PRESETS)}){hint}")
+    elif preset == "shell" and (settings.args or settings.config):
+        raise BadInput("shell takes no args or config")
     elif settings.max_turns and not PRESETS[preset].TRAITS.takes_max_turns:
         raise BadInput(f"{preset} has no limit on turns that max_turns could set")
     return Harness(
@@ -58,7 +61,7 @@ def _read_harness(settings: HarnessSettings, folder: Path) -> Harness:
 
 
 def _read_image(name: str, folder: Path) -> Image:
-    path = (folder / Path(name).expanduser()).resolve()
+    path = below(folder, name).resolve()
     context = path.parent if path.name == "Dockerfile" else path
     if (context / "Dockerfile").is_file():
         return Image(context=str(context))
@@ -70,12 +73,14 @@ def _read_image(name: str, folder: Path) -> Image:
 def _read_program(settings: ProgramSettings, folder: Path, name: str) -> Program:
     packages = []
     for entry in settings.requirements:
-        text = read_text(folder / Path(entry).expanduser(), limit_mb=1) if entry.endswith(".txt") else entry
+        text = read_text(below(folder, entry), limit_mb=1) if entry.endswith(".txt") else entry
         packages += [line for raw in text.splitlines() if (line := re.sub(r"(^|\s)#.*", "", raw).strip())]
     if option := next((line for line in packages if line.startswith(("-", ".", "/"))), None):
         raise BadInput(f"requirements: {option!r} is not a package from an index. For more than those, use an image")
     install = Install(name, PYTHON, pip=tuple(packages)) if packages else None
-    return Program(settings.command or "", _read_files(settings, folder), settings.env, install)
+    command = settings.command and " ".join([settings.command, *map(shlex.quote, settings.args)])
+    settings = settings.model_copy(update={"command": command})
+    return Program(command or "", _read_files(settings, folder), settings.env, install)
 
 
 def _read_files(settings: ProgramSettings, folder: Path) -> dict[str, bytes]:
@@ -86,7 +91,7 @@ def _read_files(settings: ProgramSettings, folder: Path) -> dict[str, bytes]:
         paths = [Path(name) for name in _SCRIPT.findall(settings.command or "") if (folder / name).is_file()]
     files, size = {}, 0
     for path in paths:
-        source = folder / path.expanduser()
+        source = below(folder, path)
         outside = not path.parts or path.parts[0] in ("/", "~") or ".." in path.parts
         name = Path(source.resolve().name) if outside else path
         for inner in sorted(p for p in source.rglob("*") if p.is_file()) if source.is_dir() else [source]:

@@ -1,6 +1,7 @@
 """Reading users' files, and saying what is wrong with them."""
 
 import json
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -11,6 +12,11 @@ from pydantic_core import ErrorDetails
 from trees.errors import BadInput
 
 MAX_FOLDER_MB = 512
+
+
+def below(folder: Path, name: str | Path) -> Path:
+    """A path as a user wrote it, with `~` for their home."""
+    return folder / os.path.expanduser(name)
 
 
 def read_bytes(path: Path, limit_mb: int, within: Path | None = None) -> bytes:
@@ -47,7 +53,12 @@ def as_scripts(files: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def parse_json(text: str, advice: str = "") -> Any:
     try:
-        return json.loads(text)
+        data = json.loads(text)
+        if "\\ud" in text.lower():
+            json.dumps(data, ensure_ascii=False).encode()
+        return data
+    except UnicodeError as error:
+        raise BadInput("a string holds half of a surrogate pair, which is no character") from error
     except json.JSONDecodeError as error:
         line = f"line {error.lineno}, " if "\n" in text else ""
         raise BadInput(f"not valid JSON at {line}column {error.colno}: {error.msg}{advice}") from error
@@ -79,4 +90,4 @@ def describe(problem: ErrorDetails) -> str:
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     message = "it should be a mapping of settings" if problem["type"] == "model_type" else problem["msg"]
-    return f"{message[0].lower()}{message[1:]}, not {problem['input']!r:.60}"
+    return f"{message[0].lower() if message[1].islower() else message[0]}{message[1:]}, not {problem['input']!r:.60}"

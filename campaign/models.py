@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from campaign.inputs import read_text
+from campaign.inputs import below, read_text
 from campaign.ledger import Ledger
 from trees.errors import BadInput
 from trees.model_folder import ORIGIN_FILE, ModelFolder, Precision
@@ -16,7 +16,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 def find_model(name: str, folder: Path) -> Path | str:
     """A folder of weights, or else a hub name. Nothing is downloaded."""
-    path = (folder / Path(name).expanduser()).resolve()
+    path = below(folder, name).resolve()
     if Ledger(path).exists():
         checkpoints = Ledger(path).checkpoints
         if not checkpoints.steps():

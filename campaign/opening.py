@@ -13,7 +13,7 @@ def open_run(plan: Plan, ledger: Ledger, training: bool) -> ModelFolder:
     """Returns the starting model, downloaded if need be."""
     settings = plan.settings
     # A start that failed before any rollout was graded binds nobody.
-    begun = ledger.step() or any(ledger.rollout(id).reward is not None for id in ledger.rollout_ids())
+    begun = ledger.step() or any(one.reward is not None for one in map(ledger.rollout, ledger.rollout_ids()))
     earlier = ledger.run() if begun else None
     if earlier:
         _check_same(plan, earlier, ledger, training)
@@ -40,6 +40,8 @@ def model_of(plan: Plan, revision: str | None = None) -> ModelFolder:
 
 def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> None:
     advice = "Put that back to resume it, or choose another run_dir"
+    if not training:
+        advice = "Give this evaluation a folder of its own, such as run_dir=runs/scores"
     for key, value in plan.identity().items():
         if (was := earlier.identity.get(key, value)) != value:
             change = f"other {key}" if key in ("tasks", "eval_tasks") else f"{key} {was}, and not {value}"

@@ -163,4 +163,6 @@ def _check_fit(plan: Plan, file: CampaignFile) -> None:
             if harness.image and task.place.image:
                 raise file.error(("harnesses", i), f"it has an image, and so has the task {task.id}. Use requirements")
             if (task.servers or plan.servers) and not traits_of(harness).takes_mcp:
-                raise file.error(("harnesses", i), f"{harness.preset} cannot use MCP servers, and {task.id} has some")
+                raise file.error(
+                    ("harnesses", i), f"{harness.preset} cannot use the MCP server {min(task.servers | plan.servers)}"
+                )

@@ -55,6 +55,8 @@ async def run_episode(
         finished = await sandbox.run(harness_job(harness, base, briefing, servers))
         outcome, output, workspace = outcome_of(finished), finished.output[-KEPT_OUTPUT:], finished.workspace
         detail = "" if outcome == "completed" else f"the harness {finished.ending}"
+        if outcome == "crashed" and (said := finished.stderr.strip()):
+            detail += f": {said.splitlines()[-1][:200]}"
     except SandboxFault as fault:
         outcome, detail, output, workspace = "fault", str(fault), "", b""
     finally:
@@ -99,7 +101,8 @@ def assemble(assignment: Assignment, episode: Episode, score: Score) -> Rollout:
     if score.reward is None:
         calls = drop_all(calls, FAULT)
         if outcome != "fault":
-            outcome, detail = "fault", f"the scorer failed: {' '.join(score.output.strip().splitlines()[-2:])[-300:]}"
+            lines = [line for line in score.output.splitlines() if line.strip()]
+            outcome, detail = "fault", f"the scorer failed: {' '.join(lines[-2:])[-400:]}"
     return Rollout(
         assignment.id,
         assignment.task.id,

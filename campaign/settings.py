@@ -17,6 +17,7 @@ from trees.sections import AnyCase, OneOrMany, Section
 
 class ProgramSettings(Section):
     command: Command | None = None
+    args: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     files: Annotated[list[Path] | dict[FileName, str] | None, OneOrMany] = None
     requirements: Annotated[list[str], OneOrMany] = Field(default_factory=list)  # for pip, or files that list them
     env: dict[VariableName, str] = Field(default_factory=dict)
@@ -28,6 +29,8 @@ class ServerSettings(ProgramSettings):
     @model_validator(mode="before")
     @classmethod
     def _by_command(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "url" in value:
+            raise ValueError("a server is a command that speaks stdio, and cannot be a URL")
         return {"command": value} if isinstance(value, str) else value
 
 
@@ -40,7 +43,6 @@ class HarnessSettings(ProgramSettings):
 
     trimmed: bool = False
     max_turns: int | None = Field(None, ge=1)
-    args: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     config: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")

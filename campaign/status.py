@@ -36,6 +36,7 @@ def status(ledger: Ledger) -> dict[str, Any]:
         "rollouts_per_second": sum(len(update.rollouts) for update in recent) / seconds if recent else None,
         "outcomes": outcomes,
         "trained_tokens": sum(update.counts.trained_tokens for update in updates),
+        "policy_updates": sum(update.learner.moved for update in updates),
         "dropped_tokens": dropped,
         "checkpoint": str(ledger.checkpoints.path(saved[-1])) if saved else None,
     } | (live or {})
@@ -43,7 +44,7 @@ def status(ledger: Ledger) -> dict[str, Any]:
 
 def status_text(ledger: Ledger) -> str:
     now = status(ledger)
-    lines = [f"{now['state']}, {now['step']} of {now['steps']} updates made"]
+    lines = [now["state"] + (f", {now['step']} of {now['steps']} updates made" if now["steps"] else "")]
     if "waiting_for" in now:
         lines += [f"waiting for {now['waiting_for']}"]
         lines += [f"rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued"]
@@ -55,7 +56,7 @@ def status_text(ledger: Ledger) -> str:
             f"tokens: {now['trained_tokens']} trained; dropped: {counted(now['dropped_tokens']) or 'none'}",
         ]
     lines += map(evaluation_line, ledger.evaluations().values())
-    return "\n".join([*lines, f"checkpoint: {now['checkpoint'] or 'none'}"])
+    return "\n".join(lines + [f"checkpoint: {now['checkpoint'] or 'none'}"] * bool(now["steps"]))
 
 
 def closing_text(run_dir: Path, arguments: list[str]) -> str:
@@ -64,6 +65,8 @@ def closing_text(run_dir: Path, arguments: list[str]) -> str:
     lines = [""]
     if len(scores := now["evaluations"]) > 1:
         lines += [f"Held-out reward went from {scores[0]['reward']:.3f} to {scores[-1]['reward']:.3f}."]
+    if now["step"] and now["trained_tokens"] and not now["policy_updates"]:
+        lines += ["The model has not changed: the critic was still warming up (learner.critic_warmup)."]
     if now["step"] and not now["trained_tokens"]:
         lines += ["The model has not changed: no group had both better and worse rollouts to learn from."]
     if now["checkpoint"]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
+from campaign.hardware import learner_bytes, local_hardware
 from campaign.ledger import Ledger
 from campaign.plan import Assignment, Plan
 from campaign.rollouts import roll_out
@@ -25,14 +26,25 @@ def warm_model(plan: Plan, setup: Setup) -> ModelFolder:
     """Made once, in the run's `warm` folder, which is laid out as a run of its own."""
     ledger = Ledger(setup.settings.run_dir.resolve() / "warm")
     if not ledger.checkpoints.steps():
-        asyncio.run(_record_solutions(plan, setup, ledger))
-        chosen = list(_successes(plan, ledger))
-        if not chosen:
-            raise BadInput("warm_start: no rollout scored min_reward on a task that is not held out")
-        print(f"warm start: training on {len(chosen)} rollouts", flush=True)
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:  # so that the driver never holds torch, or a GPU
+        # In a process of its own, so that the driver never holds torch, or a GPU.
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            process.submit(_check_fit, setup).result()
+            asyncio.run(_record_solutions(plan, setup, ledger))
+            if not (chosen := list(_successes(plan, ledger))):
+                raise BadInput("warm_start: no rollout scored min_reward on a task that is not held out")
+            print(f"warm start: training on {len(chosen)} rollouts", flush=True)
             process.submit(_train, setup, chosen, ledger.folder).result()
     return replace(setup.model, path=ledger.checkpoints.path(1))
+
+
+def _check_fit(setup: Setup) -> None:
+    assert setup.model.shape
+    needed, hardware = (
+        learner_bytes(setup.settings.model_copy(update={"algorithm": "grpo"}), setup.model.shape),
+        local_hardware(),
+    )
+    if hardware.gpus and needed > hardware.gpu_bytes:
+        raise BadInput(f"warm_start: it runs on one GPU, and needs {needed / 1e9:.0f} GB. Set learner.lora_rank")
 
 
 async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:

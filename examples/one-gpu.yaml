@@ -10,7 +10,9 @@ steps: 100
 tasks_per_step: 8
 group_size: 8
 learning_rate: 1.0e-5
-context_length: 12288
+context_length: 8192
 max_new_tokens: 1024
+engine:
+  cache_tokens: 16384
 learner:
   lora_rank: 32

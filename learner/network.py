@@ -17,7 +17,7 @@ from trees.forest import merge
 from trees.packing import Pack
 from trees.policy import Policy
 from trees.records import as_tokens
-from trees.walk import Address, plan_paths, plan_walk
+from trees.walk import Move, alternating, plan_paths, plan_walk
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from the numbers of some terms, and the network's outputs for them
 
@@ -49,29 +49,23 @@ class Network(nn.Module):
         self.masters = Masters(self, device, dtype, settings.weight_decay)
 
     def run(self, pack: Pack, loss: Loss | None = None) -> Tensor:
-        """The output for each term. With a `loss`, its gradient is added to the master weights'.
-
-        Every rank runs the passes of all ranks in one order, with a token of no consequence where it has none.
-        """
-        size, recompute = memory.plan_passes(self, pack.forest)
-        memory.set_recomputation(self.policy, recompute)
-        passes = plan_walk(pack.forest, size) if self.policy.on_trees else plan_paths(pack.forest)
-        addresses: list[Address] = sorted({address for own in ranks.gathered(list(passes)) for address in own})
+        """The output for each term. With a `loss`, its gradient is added to the master weights'."""
         by_position = np.argsort(pack.positions)
         positions, outputs = pack.positions[by_position], torch.zeros(len(pack.targets), device=self.device)
-        stack: list[Open] = []
-        for address, following in zip(addresses, [*addresses[1:], (0,)], strict=False):
-            tokens = passes.get(address, range(0))
+        held, idle = list[Open](), list[Open]()
+        for move in self._plan(pack):
+            tokens, stack = move.tokens, held if move.tokens else idle
+            if not move.forward:
+                self._close(stack.pop())
+                continue
             terms = by_position[slice(*np.searchsorted(positions, [tokens.start, tokens.stop]))]
             numbers = torch.tensor(terms, device=self.device)
             with torch.set_grad_enabled(loss is not None):
-                found, attention, routes = self(pack, tokens, terms, tuple(stack), len(following) > len(address))
+                found, attention, routes = self(pack, tokens, terms, tuple(held), move.holds)
                 # FSDP takes the mean over ranks, and the loss is a sum over them.
                 stack.append(Open(tokens, attention, routes, loss(numbers, found) * ranks.count() if loss else None))
             outputs[numbers] = found.detach()
             del found, attention
-            while len(stack) >= len(following):
-                self._close(stack.pop())
         self.policy.routing.replay = None
         return outputs
 
@@ -101,6 +95,18 @@ class Network(nn.Module):
             if name.startswith("body.")
             else self._head_name + inner[4:]
         )
+
+    def _plan(self, pack: Pack) -> list[Move]:
+        """FSDP needs every rank to go forward and backward at the same times, and to recompute if any does."""
+        sizes, recomputing = zip(*ranks.gathered(memory.plan_passes(self, pack.forest)), strict=True)
+        memory.set_recomputation(self.policy, any(recomputing))
+        moves = plan_walk(pack.forest, min(sizes)) if self.policy.on_trees else plan_paths(pack.forest)
+        if ranks.count() == 1:
+            return moves
+        moves, spare = alternating(moves)
+        length, spare = map(max, zip(*ranks.gathered((len(moves), spare)), strict=True))
+        padding = [Move(True), Move(False)] * ((length - len(moves)) // 2)
+        return [Move(True)] * spare + moves + padding + [Move(False)] * spare
 
     def _close(self, finished: Open) -> None:
         if finished.loss is not None:

@@ -39,6 +39,7 @@ class Trainer:
         packs, value_error = self._criticise(self.critic, batch, learning_rate) if self.critic else (batch.packs, None)
         if policy_moves:
             report = self._improve(packs, learning_rate)
+        torch.cuda.empty_cache()  # the engine may be on the same GPU
         return replace(report, seconds=time.monotonic() - started, value_error=value_error)
 
     def weights(self) -> dict[str, Tensor]:

@@ -5,6 +5,7 @@ and Docker removes the container.
 """
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -36,7 +37,9 @@ class Docker:
             self._client = docker.from_env(timeout=300, max_pool_size=64)
             self._cpus = self._client.info()["NCPU"]
         except (DockerException, OSError) as error:
-            raise SandboxFault(f"no Docker engine answers: {error}") from error
+            raise SandboxFault(
+                f"no Docker engine answers at {os.environ.get('DOCKER_HOST', 'its usual socket')}. Start one"
+            ) from error
         self._api, self._settings, self._label = self._client.api, settings, label
         self.images = Images(self._client, settings.image_gb * 1e9)
         self._holding: set[asyncio.Task[None]] = set()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+COPIED_KEYS = 16  # for each token of a pass, at most
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -60,7 +62,10 @@ class Shape:
         """A generous estimate for one token: while it is held, and while its pass runs."""
         layer = (12 * self.width + 8 * self.query_width + 5 * self.inner) * itemsize
         kept = self.layers * (self.width * itemsize if recompute else layer)
-        return kept + self.cache_bytes(itemsize + 4), kept + 2 * layer
+        copies = (
+            COPIED_KEYS * 2 * (self.key_width * (1 if recompute else self.layers) + 2 * self.query_width) * itemsize
+        )
+        return kept + self.cache_bytes(itemsize + 4), kept + 2 * layer + copies
 
     def _layer_weights(self, inner: int) -> int:
         return self.width * (2 * self.query_width + 2 * self.key_width + 3 * inner)

@@ -1,54 +1,74 @@
 """Cut a forest into passes, so that every token is computed once and memory follows the longest path.
 
-    a b c ... p            (0,)      held: run forward, and its keys and values are kept
-              |- q r s     (0, 0)    these see the held keys, and send their gradients to them
-              |- t u       (0, 0)
-              '- v w x     (0, 1)    after the last of them, the held pass runs backward
+    a b c ... p            forward, and held: its keys and values are kept
+              |- q r s     forward and backward: these see the held keys, and send their gradients to them
+              |- t u
+              '- v w x     forward and backward. Then the held pass runs backward
 
-A pass is a run of the depth-first layout. Its address says which held passes it lies below.
+A pass is a run of the depth-first layout.
 """
 
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from trees.forest import Forest
-
-Address = tuple[int, ...]
-Passes = dict[Address, range]
-
-COPIED_KEYS = 16  # times the size of a pass. Attention gathers a copy of each branch's path
+from trees.shape import COPIED_KEYS
 
 
-def plan_walk(forest: Forest, size: int) -> Passes:
+@dataclass(frozen=True)
+class Move:
+    """Run a pass forward, or the latest that is still open backward. An idle pass has no tokens."""
+
+    forward: bool
+    tokens: range = range(0)
+    holds: bool = False
+
+
+def plan_walk(forest: Forest, size: int) -> list[Move]:
     """No pass has more than `size` tokens. One is either whole subtrees, or a piece of a single path."""
-    passes, held, address, start = Passes(), list[int](), [0], 0
+    copied = np.cumsum([0, *forest.depths[forest.starts]])  # attention gathers a copy of each branch's path
+
+    def fits(start: int, stop: int) -> bool:
+        first, last = np.searchsorted(forest.starts, [start + 1, stop])
+        return stop - start <= size and copied[last] - copied[first] <= COPIED_KEYS * size
+
+    moves, held, start = list[Move](), list[tuple[int, range]](), 0
     while start < len(forest.tokens):
-        end = int(forest.ends[start])
-        stop = _subtrees(forest, start, size) if end - start <= size else _trunk(forest, start, size)
-        passes[tuple(address)] = range(start, stop)
-        if stop < end:
-            held.append(end)
-            address.append(-1)
-        while held and held[-1] <= stop:
-            held.pop()
-            address.pop()
-        address[-1] += 1
+        stop = end = int(forest.ends[start])
+        if fits(start, end):
+            while stop < len(forest.tokens) and fits(start, int(forest.ends[stop])):
+                stop = int(forest.ends[stop])
+        else:
+            stop = _trunk(forest, start, size)
+        moves.append(Move(True, range(start, stop), holds=stop < end))
+        held.append((end, range(start, stop)))
+        while held and held[-1][0] <= stop:
+            moves.append(Move(False, held.pop()[1]))
         start = stop
-    return passes
+    return moves
 
 
-def plan_paths(forest: Forest) -> Passes:
+def plan_paths(forest: Forest) -> list[Move]:
     """One branch a pass, and nothing held: for a model that must compute each path from its root."""
     bounds = pairwise([*forest.starts.tolist(), len(forest.tokens)])
-    return {(number,): range(start, stop) for number, (start, stop) in enumerate(bounds)}
+    return [Move(forward, range(start, stop)) for start, stop in bounds for forward in (True, False)]
 
 
-def _subtrees(forest: Forest, start: int, size: int) -> int:
-    stop, copied = int(forest.ends[start]), 0
-    while stop < len(forest.tokens) and forest.ends[stop] - start <= size and copied <= COPIED_KEYS * size:
-        stop, copied = int(forest.ends[stop]), copied + int(forest.depths[stop])
-    return stop
+def alternating(moves: list[Move]) -> tuple[list[Move], int]:
+    """The same moves, with idle ones put in so that forward and backward take turns, as they then do on every rank.
+
+    Also the number of idle passes that must be open beforehand, for the idle backward moves to close.
+    """
+    padded, spare, least = list[Move](), 0, 0
+    for move in moves:
+        if move.forward == bool(len(padded) % 2):
+            padded.append(Move(not move.forward))
+            spare += -1 if move.forward else 1
+            least = min(least, spare)
+        padded.append(move)
+    return padded, -least
 
 
 def _trunk(forest: Forest, start: int, size: int) -> int:

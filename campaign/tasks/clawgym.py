@@ -44,6 +44,8 @@ def is_line(data: dict[str, Any]) -> bool:
         "score",
         "reward",
         "files",
+        "rubric",
+        "rubric_files",
     }
 
 

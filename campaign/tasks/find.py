@@ -9,7 +9,7 @@ from campaign.tasks import clawgym, harbor, native, pinchbench
 from campaign.tasks.task import Task, Unsupported
 from trees.errors import BadInput
 
-MAX_FILE_MB, MAX_DEPTH = 4096, 4
+MAX_FILE_MB, MAX_DEPTH = 4096, 8
 FOLDERS: dict[str, Callable[[Path], Task]] = {  # by a file that marks them
     "task.toml": harbor.read_folder,
     "instruction.md": harbor.read_folder,
@@ -44,18 +44,18 @@ def read_tasks(
 
 
 def _find(folder: Path, reward: native.RewardFunction | None, depth: int = 0) -> list[Found]:
-    """A folder is a task, or holds tasks. Only if it holds none do we look deeper."""
+    """A folder is a task, or holds tasks and folders of them."""
     if own := _as_task(folder):
         return own
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     found: list[Found] = []
-    for entry in entries:
+    for entry in sorted(
+        entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "assets"
+    ):
         if entry.is_dir():
-            found += _as_task(entry)
+            found += _find(entry, reward, depth + 1) if depth < MAX_DEPTH else []
         elif entry.suffix.lower() == ".jsonl" or pinchbench.is_task(entry):
             found += _in_file(entry, reward)
-    deeper = [entry for entry in entries if entry.is_dir() and not found and depth < MAX_DEPTH]
-    return found + [task for entry in deeper for task in _find(entry, reward, depth + 1)]
+    return found
 
 
 def _as_task(folder: Path) -> list[Found]:
@@ -81,4 +81,4 @@ def _read_line(line: str, default_id: str, folder: Path, reward: native.RewardFu
         raise BadInput("a task is a JSON object, one to a line")
     if clawgym.is_line(data):
         return clawgym.read_line(data, default_id)
-    return native.read_line(data, line, default_id, folder, reward)
+    return native.read_line(data, default_id, folder, reward)

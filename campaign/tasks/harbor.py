@@ -5,19 +5,19 @@ import shlex
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from campaign.inputs import as_scripts, read_folder_files, read_text
-from campaign.tasks.task import Task, Unsupported, read_fields
+from campaign.tasks.task import Spelt, Task, Unsupported, read_fields
 from grading.verifier import Verifier, inside
 from sandboxes.harness import Program
 from sandboxes.job import Image, Place
 from sandboxes.settings import ServerName
 from trees.errors import BadInput
 
-_VARIABLE = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 # Tests that look for a server or a process need what the agent started to be running still.
 _SERVICES = re.compile(
     rb"localhost|127\.0\.0\.1|\b(pgrep|pidof|psutil|ps aux|tmux|psql|psycopg2?|redis|mysql)\b|\.sock\b"
@@ -32,11 +32,11 @@ def _megabytes(size: Any) -> Any:
 Megabytes = Annotated[int | None, BeforeValidator(_megabytes), Field(ge=1)]
 
 
-class Table(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True, extra="allow")
+class Table(Spelt):
+    model_config = ConfigDict(extra="allow")
 
     env: dict[str, str] = {}
-    network_mode: str | None = None
+    network_mode: Literal["public", "no-network", "allowlist"] | None = None
 
     def asks_for(self, *keys: str) -> str | None:
         return next((key for key in keys if (self.model_extra or {}).get(key)), None)
@@ -48,7 +48,7 @@ class Phase(Table):
     environment_mode: str | None = None
 
 
-class Server(BaseModel):
+class Server(Spelt):
     name: ServerName
     transport: str = "sse"
     command: str = ""
@@ -69,12 +69,16 @@ class Environment(Table):
     mcp_servers: list[Server] = []
 
 
+class Metadata(BaseModel):
+    keep_services: bool | None = None
+
+
 class Config(Table):
     agent: Phase = Phase()
     verifier: Phase = Phase()
     solution: Table = Table()
     environment: Environment = Environment()
-    metadata: dict[str, Any] = {}
+    metadata: Metadata = Metadata()
 
 
 def read_folder(folder: Path) -> Task:
@@ -96,6 +100,9 @@ def read_folder(folder: Path) -> Task:
     if not (prompt := read_text(folder / "instruction.md", limit_mb=16).replace("\r\n", "\n").strip()):
         raise BadInput("instruction.md is empty")
 
+    if not all(server.command for server in environment.mcp_servers):
+        raise BadInput("mcp_servers: a server over stdio needs a command")
+    keep = config.metadata.keep_services
     place = Place(
         environment.workdir,
         Image(
@@ -105,7 +112,7 @@ def read_folder(folder: Path) -> Task:
         cpus=environment.cpus,
         memory_mb=environment.memory_mb or environment.memory,
         disk_mb=environment.storage_mb or environment.storage,
-        keep_services=bool(config.metadata.get("keep_services", any(map(_SERVICES.search, tests.values())))),
+        keep_services=any(map(_SERVICES.search, tests.values())) if keep is None else keep,
     )
 
     def place_of(phase: Phase) -> Place:
@@ -158,7 +165,7 @@ def _refuse_what_we_lack(config: Config, folder: Path) -> None:
 
 def _variables(env: dict[str, str]) -> dict[str, str]:
     """A task cannot help itself to the host's variables, so `${NAME:-default}` is its default."""
-    found = {name: _VARIABLE.fullmatch(value) for name, value in env.items()}
-    if wanted := next((match[1] for match in found.values() if match and match[2] is None), None):
+    found = (match for value in env.values() for match in _VARIABLE.finditer(value))
+    if wanted := next((match[1] for match in found if match[2] is None), None):
         raise Unsupported(f"the host's variable {wanted}")
-    return env | {name: match[2] for name, match in found.items() if match}
+    return {name: _VARIABLE.sub(lambda match: match[2], value) for name, value in env.items()}

@@ -1,15 +1,17 @@
 """The native format: one JSON object a line."""
 
 import ast
+import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from campaign.inputs import misspelt, read_bytes, suggestion
-from campaign.tasks.task import Task, read_fields
+from campaign.inputs import as_scripts, below, misspelt, read_bytes, suggestion
+from campaign.tasks.task import Spelt, Task, read_fields
 from grading.judge import Rubric
 from grading.verifier import Verifier
 from sandboxes.harness import Program
@@ -27,9 +29,7 @@ class RewardFunction:
     module: bytes
 
 
-class TaskLine(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
+class TaskLine(Spelt):
     id: str | None = Field(None, min_length=1)
     prompt: str = Field(min_length=1)
     files: dict[FileName, str] = {}
@@ -38,24 +38,34 @@ class TaskLine(BaseModel):
     verify: Command | None = None
     score: Command | None = None
     reward: str | None = None
-    rubric: Annotated[list[str], OneOrMany] = []
+    rubric: Annotated[list[Annotated[str, Field(pattern=r"\S")]], OneOrMany] = []
     rubric_weight: float = Field(0.5, gt=0, le=1)  # where there is a verifier too
     rubric_files: Annotated[list[FileName], OneOrMany] = []
     solution: Command | None = None
+    timeout: float | None = Field(None, gt=0)
+
+    @classmethod
+    def checked_keys(cls, given: dict[str, Any]) -> Iterable[str]:
+        """A reward function may read fields such as `solutions` or `scores`."""
+        has_command = "verify" in given or "score" in given
+        return (key for key in given if has_command or key.startswith(("ver", "rub", "prom", "mcp")))
 
 
-def read_line(data: dict[str, Any], line: str, default_id: str, folder: Path, default: RewardFunction | None) -> Task:
+def read_line(data: dict[str, Any], default_id: str, folder: Path, default: RewardFunction | None) -> Task:
     fields = read_fields(TaskLine, data)
-    files, verify_files = _files(fields.files), _files(fields.verify_files)
+    files, verify_files = _files(fields.files), as_scripts(_files(fields.verify_files))
     if len(named := [kind for kind in KINDS if kind in fields.model_fields_set]) > 1:
         raise BadInput(f"a task has one verifier, and this has both {named[0]} and {named[1]}")
-    verifier = None
+    verifier, ours = (
+        None,
+        {name: value for key, value in data.items() if (name := key.strip().lower()) in TaskLine.model_fields},
+    )
     if fields.verify:
         verifier = Verifier("verify", fields.verify, verify_files)
     elif fields.score:
         verifier = Verifier("score", fields.score, verify_files)
     elif function := read_reward(fields.reward, folder) if fields.reward else default:
-        verifier = Verifier("reward", function.name, verify_files, function.module, line)
+        verifier = Verifier("reward", function.name, verify_files, function.module, json.dumps(ours | data))
     elif not fields.rubric:
         raise BadInput(
             f"the task needs verify, score, reward or rubric, or the campaign a reward{misspelt(data, KINDS)}"
@@ -68,6 +78,7 @@ def read_line(data: dict[str, Any], line: str, default_id: str, folder: Path, de
         verifier,
         Program(fields.solution) if fields.solution else None,
         rubric if fields.rubric else None,
+        timeout=fields.timeout,
         servers={name: Program(command) for name, command in fields.mcp_servers.items()},
     )
 
@@ -85,7 +96,7 @@ def read_reward(reference: str, folder: Path) -> RewardFunction:
     file, _, name = reference.strip().rpartition(":")
     if not file or not name.isidentifier():
         raise BadInput(f"{reference!r} is not of the form file.py:function")
-    path = folder / Path(file).expanduser()
+    path = below(folder, file)
     module = read_bytes(path, limit_mb=16)
     try:
         nodes = list(ast.walk(ast.parse(module)))

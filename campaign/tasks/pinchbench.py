@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from campaign.inputs import read_bytes, read_text
-from campaign.tasks.task import Task, Unsupported, read_fields
+from campaign.tasks.task import Spelt, Task, Unsupported, read_fields
 from grading.judge import Rubric
 from grading.verifier import Verifier, inside
 from sandboxes.job import FileName
@@ -18,29 +18,23 @@ from trees.errors import BadInput
 from trees.sections import AnyCase
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*\n(.*)", re.DOTALL)
-_HEADING = re.compile(
-    r"^## +(prompt|expected behaviou?r|grading criteria"
-    r"|automated checks|llm judge rubric|additional notes|workspace files) *$",
-    re.I | re.M,
-)
+_HEADING = re.compile(r"^```.*?^```|^## +([^\n]*)", re.DOTALL | re.MULTILINE)  # outside code
 _CODE = re.compile(r"^```python[ \t]*\n(.*?)^```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
 
-class File(BaseModel):
+class File(Spelt):
     path: FileName | None = None
     content: str = ""
     source: FileName | None = None  # in assets/, beside the folder of tasks
     dest: FileName | None = None
 
 
-class Weights(BaseModel):
+class Weights(Spelt):
     automated: float = Field(0.5, ge=0)
     llm_judge: float = Field(0.5, gt=0)
 
 
-class FrontMatter(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
+class FrontMatter(Spelt):
     id: str
     grading_type: Annotated[Literal["automated", "llm_judge", "hybrid"], AnyCase] = "automated"
     timeout_seconds: float | None = Field(None, gt=0)
@@ -65,8 +59,11 @@ def read_file(path: Path) -> Task:
         raise BadInput(f"the front matter is not valid YAML: {' '.join(str(error).split())}") from error
     if front.multi_session or front.sessions:
         raise Unsupported("several sessions (multi_session)")
-    pieces = _HEADING.split(parts[2])
-    sections = {name.lower(): text.strip() for name, text in zip(pieces[1::2], pieces[2::2], strict=True)}
+    headings = [match for match in _HEADING.finditer(parts[2]) if match[1]]
+    stops = [*(match.start() for match in headings[1:]), None]
+    sections = {
+        h[1].strip(" :").lower(): parts[2][h.end() : stop].strip() for h, stop in zip(headings, stops, strict=False)
+    }
     if not sections.get("prompt"):
         raise BadInput("the task has no `## Prompt`")
     verifier = None if front.grading_type == "llm_judge" else _verifier(sections)
@@ -79,9 +76,11 @@ def _verifier(sections: dict[str, str]) -> Verifier:
     if not (code := _CODE.search(sections.get("automated checks", ""))):
         raise BadInput("the task has no Python block under `## Automated Checks`")
     try:
-        ast.parse(code[1])
+        names = [node.name for node in ast.parse(code[1]).body if isinstance(node, ast.FunctionDef)]
     except (SyntaxError, ValueError) as error:
         raise BadInput(f"under `## Automated Checks`: {error}") from error
+    if "grade" not in names:
+        raise BadInput("under `## Automated Checks`: no function is named grade")
     return Verifier("reward", "reward", {}, inside("pinchbench.py"), json.dumps({"checks": code[1]}))
 
 

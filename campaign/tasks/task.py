@@ -1,9 +1,12 @@
 """A task, whichever format it was read from."""
 
+from collections.abc import Iterable
 from dataclasses import field
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from campaign.inputs import describe, misspelt
 from grading.judge import Rubric
@@ -37,6 +40,29 @@ class Unsupported(BadInput):
         super().__init__(f"this task needs {feature}, which arborl does not support")
 
 
+class Spelt(BaseModel):
+    """Task formats allow keys that we do not know. But one that is nearly ours is a slip, and is refused."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_slips(cls, given: Any) -> Any:
+        for key in cls.checked_keys(given) if isinstance(given, dict) else ():
+            if key not in cls.model_fields and (meant := _nearly(str(key), cls)) and meant not in given:
+                raise ValueError(f"{key}: unknown key. Did you mean {meant}?")
+        return given
+
+    @classmethod
+    def checked_keys(cls, given: dict[str, Any]) -> Iterable[str]:
+        return given
+
+
+@lru_cache(4096)
+def _nearly(key: str, model: type[BaseModel]) -> str | None:
+    return next(iter(get_close_matches(key, model.model_fields, 1, 0.85)), None)
+
+
 def read_fields(model: type[Fields], data: Any) -> Fields:
     """Keys may be in any case, and a null is as good as no key."""
     if not isinstance(data, dict):
@@ -48,4 +74,4 @@ def read_fields(model: type[Fields], data: Any) -> Fields:
         problem = error.errors()[0]
         place = problem["loc"][: 1 if "[key]" in problem["loc"] else None]
         hint = misspelt(given, [str(place[0])]) if problem["type"] == "missing" and len(place) == 1 else ""
-        raise BadInput(f"{'.'.join(map(str, place))}: {describe(problem)}{hint}") from error
+        raise BadInput(f"{'.'.join(map(str, place))}: {describe(problem)}{hint}".removeprefix(": ")) from error

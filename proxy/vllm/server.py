@@ -22,6 +22,7 @@ TIED_TO_US = 'exec 3<&0; (cat <&3 >/dev/null; rm -rf "$0"; kill -9 0) & exec "$@
 
 def flags_for(model: ModelFolder, tensor_parallel: int, lora_rank: int | None, routes: bool, nccl: bool) -> list[str]:
     flags = ["--enable-scale-out", "--logprobs-mode=processed_logprobs", "--generation-config=vllm"]
+    flags += ["--language-model-only"]  # we have no weights to send to a vision tower
     flags += ["--enable-prefix-caching", '--structured-outputs-config={"backend": "guidance"}']
     flags += [f"--max-model-len={model.context_length}", f"--tensor-parallel-size={tensor_parallel}"]
     flags += ["--disable-uvicorn-access-log", *([f"--dtype={model.precision}"] if model.precision != "auto" else [])]

@@ -36,7 +36,7 @@ async def with_a_hosted_model(command):
 
 
 def test_a_hosted_model_is_scored_and_its_successes_are_a_warm_start(tmp_path, monkeypatch):
-    tasks = {name: json.dumps({"id": name, "prompt": f"Make {name}.", "verify": f"test -f {name}"}) for name in "ab"}
+    tasks = {name: json.dumps({"id": name, "prompt": "Make a file.", "verify": f"test -f {name}"}) for name in "ab"}
     write(
         tmp_path,
         {"c.yaml": CAMPAIGN, "a.jsonl": tasks["a"], "b.jsonl": tasks["b"], "ab.jsonl": "\n".join(tasks.values())},

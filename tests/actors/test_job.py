@@ -20,6 +20,7 @@ from campaign.ledger import Ledger
 from sandboxes.job import Job
 from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
+from tests.harnesses.test_presets import ADDER
 from tests.jobs import ARBORL, arborl, exported, named, start, until, until_gone
 from tests.models import plain_logprobs, save_tiny_model
 
@@ -243,6 +244,18 @@ def test_check_tries_everything_and_lists_the_broken_tasks(folder):
         "No module",
     ):
         assert problem in output
+
+
+def test_an_mcp_server_or_a_harness_that_cannot_start_stops_training_with_its_own_words(folder):
+    (folder / "adder.py").write_bytes(ADDER)
+    servers = "mcp_servers={sums: {command: python3, args: [adder.py]}, other: python3 nope.py}"
+    assert "server other does not start: python3: can't open file" in arborl(
+        folder, "train", "c.yaml", servers, status=2
+    )
+    output = arborl(
+        folder, "train", "c.yaml", "eval_tasks=", "harnesses=[{name: m, command: python3 agnet.py}]", status=1
+    )
+    assert "no rollout of update 1 called the model" in output and "agnet.py" in output
 
 
 def test_help_imports_nothing_heavy():

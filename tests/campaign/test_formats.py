@@ -33,8 +33,12 @@ workspace_files:
 ---
 ## Prompt
 Write this:
+```
 ## Agenda
-## Automated Checks
+```
+## Expected Output
+A secret.
+## Automated Checks:
 ```python
 def grade(transcript, workspace_path):
     import os
@@ -87,7 +91,7 @@ async def test_a_pinchbench_task_is_the_mean_of_its_checks(tmp_path):
     }
     (task,) = read_tasks(write(tmp_path, files))
     assert (task.prompt, task.timeout, task.files) == (
-        "Write this:\n## Agenda",
+        "Write this:\n```\n## Agenda\n```",
         45,
         {"a.txt": b"hi", "in/b.bin": b"\0"},
     )
@@ -137,7 +141,7 @@ def test_a_harbor_tasks_settings_are_honoured(tmp_path):
     ],
 )
 def test_a_feature_that_we_lack_is_refused_by_name_or_skipped(tmp_path, change, feature):
-    write(tmp_path, HARBOR | change | CLAW_LINE)
+    write(tmp_path, HARBOR | change | {"more/t.jsonl": CLAW_LINE["t.jsonl"]})
     with pytest.raises(BadInput, match=f"{feature}.* does not support"):
         read_tasks(tmp_path)
     skipped = []
@@ -159,6 +163,9 @@ def test_files_saved_on_windows_read_like_clean_ones(tmp_path, files):
 @pytest.mark.parametrize(
     ("files", "error"),
     [
+        (HARBOR | {"t/task.toml": "agent.timeout_secs = 5"}, "agent: timeout_secs: unknown key. Did you mean timeout_sec?"),
+        (HARBOR | {"t/task.toml": "agent.network_mode = 'no_network'"}, "agent.network_mode: input should be"),
+        ({"task_1.md": PINCH.replace("content:", "contents:") % "automated"}, "Did you mean content?"),
         ({"notes.txt": ""}, "there are no tasks here"),
         ({"t/instruction.md": "Go."}, "t/task.toml: No such file"),
         (HARBOR | {"t/task.toml": "\n[agent"}, "t/task.toml: Expected ']'"),

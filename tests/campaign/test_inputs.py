@@ -43,6 +43,9 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
         ("lerning_rate: 1", "c.yaml:4: lerning_rate: unknown key. Did you mean learning_rate?"),
         ("sandbox:\n  memory: 1", "c.yaml:5: sandbox.memory: unknown key. Did you mean memory_mb?"),
         ("kl: 0.1", "Did you mean learner.kl?"),
+        ("learner.kl: 1", "In a file, write it as learner: {kl: ...}"),
+        ("mcp_servers: {files: {comand: x}}", "mcp_servers.files.comand: unknown key. Did you mean command?"),
+        ("eval_tasks: ~nobodyatall/t", "~nobodyatall/t: No such file"),
         ("top_p: 0.9", "top_p: unknown key"),
         ("steps: many", "c.yaml:4: steps: input should be a valid integer"),
         ("learning_rate: nan", "finite"),
@@ -83,13 +86,14 @@ def test_a_bad_override_says_so(tmp_path, override, error):
         ("[]", "a task is a JSON object"),
         ("\udce9", "the file is not UTF-8"),
         (TASK, "id: 'a' is already used at "),
-        ({"promt": "x", "verify": "true"}, "prompt: this is required. It has promt"),
-        ({"prompt": "x", "verfy": "true"}, "the task needs verify, score, reward or rubric"),
+        ({"promt": "x", "verify": "true"}, "promt: unknown key. Did you mean prompt?"),
+        ({"prompt": "x", "verify": "true", "verify_file": {}}, "verify_file: unknown key. Did you mean verify_files?"),
+        ({"prompt": "x"}, "the task needs verify, score, reward or rubric"),
         ({"prompt": "x", "verify": "true", "score": "echo 1"}, "a task has one verifier"),
         ({"prompt": "x", "verify": " "}, "verify: a command must not be blank"),
         ({"prompt": "x", "verify": "true", "files": {"../x": ""}}, "files: '../x' is not the name of a file inside"),
         ({"prompt": "x", "verify": "true", "files": {"a": "", "a/b": ""}}, "files: 'a' is both a file and a folder"),
-        ({"prompt": "\ud800", "verify": "true"}, "prompt: "),
+        ({"prompt": "\ud800", "verify": "true"}, "a string holds half of a surrogate pair"),
     ],
 )
 def test_a_bad_task_names_its_line(tmp_path, line, error):
@@ -104,6 +108,13 @@ def test_a_reward_file_is_checked_and_never_run_on_the_host(tmp_path):
     assert not (tmp_path / "ran").exists()
     with pytest.raises(BadInput, match=r"defines no function rewards\. Did you mean reward"):
         plan_of(tmp_path, CAMPAIGN + "reward: r.py:rewards")
+
+
+def test_yaml_merges_empty_files_and_arguments(tmp_path):
+    harnesses = "[&a {name: a, command: run, args: [a b], files: {__init__.py: }}, {<<: *a, name: b}]"
+    first, second = plan_of(tmp_path, CAMPAIGN.replace("[shell]", harnesses)).harnesses
+    assert (second.name, second.program) == ("b", first.program)
+    assert (first.program.command, first.program.files) == ("run 'a b'", {"__init__.py": b""})
 
 
 def test_a_harness_brings_the_script_that_it_names_or_the_files_that_it_lists(tmp_path):

@@ -65,7 +65,7 @@ def test_a_campaign_on_a_harbor_task_is_checked_and_trains(tmp_path, docker_engi
     save_tiny_model(tmp_path / "model")
     campaign = "{model: model, run_dir: run, tasks: bug, harnesses: [shell], steps: 2, tasks_per_step: 1, group_size: 2, max_new_tokens: 4}"
     write(tmp_path, BUG | {"c.yaml": campaign})
-    assert "ok: 1 verifiers, and 1 solutions" in arborl(tmp_path, "check", "c.yaml")
+    assert "ok: 1 verifier, and 1 solution" in arborl(tmp_path, "check", "c.yaml")
     arborl(tmp_path, "train", "c.yaml")
     assert [(rollout["outcome"], rollout["reward"]) for rollout in exported(tmp_path)] == [("completed", 0)] * 4
     assert not docker_engine.containers.list(all=True)

@@ -42,6 +42,9 @@ def one_rank(rank, folder):
             assert max(distances := case.distances(rollouts)) < 1e-5, (case, distances)
     assert Case(settings={"pass_tokens": 11}).distances(UNEVEN, dtype=torch.bfloat16)[0] < 0.1
 
+    short_of_memory = {"pass_tokens": 11 + rank, "recompute": bool(rank), "lora_rank": 4}
+    assert max(Case(ppo=True, settings=short_of_memory).distances(UNEVEN)) < 1e-5
+
     model = ModelFolder(folder / "model", 512, "float32")
     trainer = load_trainer(model, folder / "by one", SETTINGS, 1.0, critic=True)
     train(trainer, 1)

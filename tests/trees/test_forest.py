@@ -7,7 +7,7 @@ from tests.records import add_call, random_calls, random_rollouts, rollout
 from trees.forest import merge
 from trees.packing import pack_of, paths_of, share_out
 from trees.records import as_tokens, tokens_of
-from trees.walk import plan_walk
+from trees.walk import alternating, plan_walk
 from trees.wire import pack, unpack
 
 
@@ -80,15 +80,28 @@ def test_a_walk_takes_each_token_once_holds_its_path_and_no_more_than_the_longes
     draws = np.random.default_rng(seed)
     paths = [path for one in random_rollouts(draws, 20) for path in paths_of(one.calls, 1, 1)]
     forest, size = pack_of(paths).forest, int(draws.integers(1, 120))
-    passes = plan_walk(forest, size)
-    assert list(passes) == sorted(passes) and [i for run in passes.values() for i in run] == list(
-        range(len(forest.tokens))
-    )
-    for address, run in passes.items():
-        held = [i for length in range(1, len(address)) for i in passes[address[:length]]]
-        assert (
-            len(run) <= size and set(forest.ancestors(run.start)) <= set(held) and len(held) <= forest.depths.max() + 1
-        )
+    moves, held = plan_walk(forest, size), []
+    assert [i for move in moves if move.forward for i in move.tokens] == list(range(len(forest.tokens)))
+    for move in moves:
+        if move.forward:
+            path = [i for run in held for i in run]
+            assert len(move.tokens) <= size and set(forest.ancestors(move.tokens.start)) <= set(path)
+            assert len(path) <= forest.depths.max() + 1
+            held.append(move.tokens)
+        else:
+            assert held.pop() == move.tokens
+    padded, spare = alternating(moves)
+    assert not held and [move for move in padded if move.tokens] == moves
+    assert [move.forward for move in padded] == [True, False] * (len(padded) // 2)
+    idle = np.cumsum([spare, *(1 if move.forward else -1 for move in padded if not move.tokens)])
+    assert idle.min() == 0 and idle[-1] == spare
+
+
+def test_many_short_branches_below_a_long_preamble_do_not_copy_it_without_bound():
+    paths = [path for i in range(64) for path in paths_of(add_call([], [0] * 2000 + [i // 8 + 1, i, 9], [7]), 1, 1)]
+    forest = pack_of(paths).forest
+    parts = [forest.part(move.tokens.start, move.tokens.stop)[0] for move in plan_walk(forest, 500)]
+    assert max(part.depths[part.starts].sum() for part in parts) <= 16 * 500
 
 
 def test_a_history_that_forks_at_every_call_takes_few_passes():
@@ -96,7 +109,7 @@ def test_a_history_that_forks_at_every_call_takes_few_passes():
     paths = [
         path for n in range(100, 2000, 20) for path in paths_of(add_call([], spine[:n] + [n % 3 * 99] * 9, [7]), 1, 1)
     ]
-    assert len(plan_walk(pack_of(paths).forest, 1000)) < len(paths) / 10
+    assert len(plan_walk(pack_of(paths).forest, 1000)) < len(paths) / 4
 
 
 def test_a_rollout_survives_the_wire():
