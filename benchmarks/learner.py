@@ -1,11 +1,12 @@
 """A whole update, from rollouts to new weights, in four layouts.
 
 Four groups of 8 rollouts share one preamble. Each rollout makes four calls, and a quarter of its own tokens
-are sampled. The baselines fill 32K-token micro-batches; ours takes passes of half of what the preamble
-leaves of one, so as to need no more memory. All use the same model, attention, head and recomputation.
+are sampled. The baselines fill 32K-token micro-batches; ours takes passes of half that, which leaves room
+for the held preamble. All use the same model, attention, head and recomputation.
 
 The model is 4 layers of Qwen3-8B, with the vocabulary cut in proportion. For a CPU, it has 2 layers, and
-widths and token counts are divided by 16, which leaves the ratios of FLOPs as they are.
+widths and token counts are divided by 16, which leaves the ratios of FLOPs as they are. It also computes
+in float32 there: in bfloat16, torch speeds up a CPU's products but not its attention, so time stops following FLOPs.
 """
 
 import time
@@ -27,7 +28,7 @@ from learner.update import Trainer
 from trees.forest import depth_first
 from trees.messages import Message
 from trees.packing import Pack, Path, pack_of, paths_of
-from trees.policy import Policy, choose_device, choose_dtype
+from trees.policy import Policy, choose_device
 from trees.records import Call, Rollout, as_tokens, common_length, tokens_of
 
 SHAPES = ((1, 8), (12, 8), (24, 4))  # preamble and own tokens, in K
@@ -35,7 +36,7 @@ MICRO_BATCH, CALLS = 32, 4
 PEAK_TFLOPS = {"H100": 989, "H200": 989, "A100": 312, "B200": 2250}  # dense bfloat16, as NVIDIA gives it for SXM
 
 
-def make_trainer(scale: int, device: torch.device) -> Trainer:
+def make_trainer(scale: int, device: torch.device, dtype: torch.dtype) -> Trainer:
     layers, heads = 4 if scale == 1 else 2, 32 if scale == 1 else 4
     widths: Any = {
         "hidden_size": 4096 // scale,
@@ -46,7 +47,7 @@ def make_trainer(scale: int, device: torch.device) -> Trainer:
     config = Qwen3Config(vocab_size=151936 * layers // 36 // scale, **widths, **counts)
     with device:
         policy = Policy(AutoModelForCausalLM.from_config(config), 1 << 16)
-    return build_trainer(lambda _: policy, LearnerSettings(recompute=True), device, choose_dtype("auto", device))
+    return build_trainer(lambda _: policy, LearnerSettings(recompute=True), device, dtype)
 
 
 def make_rollouts(preamble: int, own: int, vocabulary: int) -> list[Rollout]:
@@ -84,9 +85,9 @@ def baseline_packs(layout: str, rollouts: list[Rollout], budget: int) -> Iterato
     yield pack_of(members)
 
 
-def update(trainer: Trainer, layout: str, rollouts: list[Rollout], budget: int, preamble: int) -> float:
+def update(trainer: Trainer, layout: str, rollouts: list[Rollout], budget: int) -> float:
     """Returns the FLOPs of the body's forward pass."""
-    trainer.policy.pass_tokens = (budget - preamble) // 2 if layout == "ours" else budget
+    trainer.policy.pass_tokens = budget // 2 if layout == "ours" else budget
     if layout == "ours":
         (batch,), _ = build_batch(rollouts, 1, Recipe())
         trainer.update(batch, 0)
@@ -99,48 +100,48 @@ def update(trainer: Trainer, layout: str, rollouts: list[Rollout], budget: int, 
     return sum(shape.flops(len(pack.forest.depths), pack.forest.depths.sum(dtype=float)) for pack in packs)
 
 
-def measured(work: Callable[[], float], device: torch.device) -> tuple[float, float]:
-    """The FLOPs, and the most bytes that were allocated beyond the weights and the optimiser."""
+def peak_bytes(work: Callable[[], float], device: torch.device) -> float:
+    """The most that were allocated beyond the weights and the optimiser."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
-        return work(), torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        flops = work()
+        work()
     results: Any = profile.kineto_results
     changes = sorted((event.start_ns(), event.nbytes()) for event in results.events() if event.name() == "[memory]")
-    return flops, max(accumulate(size for _, size in changes))
-
-
-def seconds(work: Callable[[], float]) -> float:
-    started = time.perf_counter()
-    work()  # it ends by reading the gradient's norm, which waits for a GPU
-    return time.perf_counter() - started
+    return max(accumulate(size for _, size in changes))
 
 
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--repeats", type=int, help="of ours and the TRL layout, in turn. The best is taken")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"])
     parser.add_argument("--only-trl", action="store_true", help="leave out the two slow baselines")
     arguments, device = parser.parse_args(), choose_device()
     torch.set_flush_denormal(True)
     scale = 1 if device.type == "cuda" else 16
-    trainer, k = make_trainer(scale, device), 1024 // scale
+    dtype = getattr(torch, arguments.dtype or ("bfloat16" if scale == 1 else "float32"))
+    trainer, k = make_trainer(scale, device, dtype), 1024 // scale
     peak = next((1e12 * t for name, t in PEAK_TFLOPS.items() if scale == 1 and name in torch.cuda.get_device_name()), 0)
     layouts = ["ours", "trl layout", *([] if arguments.only_trl else ["one sequence a rollout", "one sample a call"])]
     for preamble, own in SHAPES:
         rollouts = make_rollouts(preamble * k, own * k, trainer.policy.policy.shape.vocabulary)
-        works = {name: partial(update, trainer, name, rollouts, MICRO_BATCH * k, preamble * k) for name in layouts}
+        works = {name: partial(update, trainer, name, rollouts, MICRO_BATCH * k) for name in layouts}
         works["ours"]()  # so that the optimiser's state exists
-        costs = {name: measured(work, device) for name, work in works.items()}
-        times = {name: seconds(work) for name, work in works.items()}
-        for name in layouts[:2] * ((arguments.repeats or (1 if scale == 1 else 7)) - 1):
-            times[name] = min(times[name], seconds(works[name]))
-        flops, memory = costs["ours"]
+        # A slow baseline's peak is that of one full micro-batch, which a few rollouts show.
+        few = {name: partial(update, trainer, name, rollouts[:4], MICRO_BATCH * k) for name in layouts[2:]}
+        peaks = {name: peak_bytes(work, device) for name, work in (works | few).items()}
+        times, flops = {}, {}
+        for name in layouts + layouts[:2] * ((arguments.repeats or (1 if scale == 1 else 4)) - 1):
+            started = time.perf_counter()
+            flops[name] = works[name]()  # it ends by reading the gradient's norm, which waits for a GPU
+            times[name] = min(times.get(name, np.inf), time.perf_counter() - started)
         for name in layouts[1:]:
-            details = {"flop_ratio": round(costs[name][0] / flops, 2), "peak_mb": round(memory / 1e6, 1)}
-            details |= {"baseline_peak_mb": round(costs[name][1] / 1e6, 1)}
+            details = {"flop_ratio": round(flops[name] / flops["ours"], 2), "peak_mb": round(peaks["ours"] / 1e6, 1)}
+            details |= {"baseline_peak_mb": round(peaks[name] / 1e6, 1)}
             # Forward, again, and backward at twice the cost. The head is not counted.
-            details |= {"share_of_peak_flops": round(4 * flops / times["ours"] / peak, 2)} if peak else {}
+            details |= {"share_of_peak_flops": round(4 * flops["ours"] / times["ours"] / peak, 2)} if peak else {}
             report(arguments.json, f"{preamble}K + {own}K", name, times[name], times["ours"], **details)
 
 

@@ -55,8 +55,8 @@ def forest_attention(forest: Forest, device: torch.device, dtype: torch.dtype, f
         bounds = pairwise([first, *forest.starts[forest.starts > first].tolist(), len(forest.tokens)])
         return FlashBranches([(stop - start, forest.reach(start, stop)) for start, stop in bounds], device)
     # Small blocks waste few products on masked keys; large ones copy long paths less often.
-    size = max(128, int(forest.depths.max()) // 8)
-    bounds = pairwise([*range(first, len(forest.tokens), size), len(forest.tokens)])
+    count = -((first - len(forest.tokens)) // max(128, int(forest.depths.max()) // 8))
+    bounds = pairwise(np.linspace(first, len(forest.tokens), count + 1).round().astype(int).tolist())
     reaches = ((np.arange(start, stop), forest.reach(start, stop)) for start, stop in bounds)
     return MaskedBlocks([Block(forest, queries, keys, keys) for queries, keys in reaches], device, dtype)
 
