@@ -5,8 +5,7 @@ are sampled. The baselines fill 32K-token micro-batches; ours takes passes of ha
 for the held preamble. All use the same model, attention, head and recomputation.
 
 The model is 4 layers of Qwen3-8B, with the vocabulary cut in proportion. For a CPU, it has 2 layers, and
-widths and token counts are divided by 16, which leaves the ratios of FLOPs as they are. It also computes
-in float32 there: in bfloat16, torch speeds up a CPU's products but not its attention, so time stops following FLOPs.
+widths and token counts are divided by 16, which leaves the ratios of FLOPs as they are.
 """
 
 import time
@@ -28,7 +27,7 @@ from learner.update import Trainer
 from trees.forest import depth_first
 from trees.messages import Message
 from trees.packing import Pack, Path, pack_of, paths_of
-from trees.policy import Policy, choose_device
+from trees.policy import Policy, choose_device, choose_dtype
 from trees.records import Call, Rollout, as_tokens, common_length, tokens_of
 
 SHAPES = ((1, 8), (12, 8), (24, 4))  # preamble and own tokens, in K
@@ -116,23 +115,24 @@ def peak_bytes(work: Callable[[], float], device: torch.device) -> float:
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--repeats", type=int, help="of ours and the TRL layout, in turn. The best is taken")
-    parser.add_argument("--dtype", choices=["float32", "bfloat16"])
+    parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16"], default="auto")
+    parser.add_argument("--preambles", type=int, nargs="+", default=[1, 12, 24], help="which shapes to run")
     parser.add_argument("--only-trl", action="store_true", help="leave out the two slow baselines")
     arguments, device = parser.parse_args(), choose_device()
     torch.set_flush_denormal(True)
     scale = 1 if device.type == "cuda" else 16
-    dtype = getattr(torch, arguments.dtype or ("bfloat16" if scale == 1 else "float32"))
+    dtype = choose_dtype(arguments.dtype, device)
     trainer, k = make_trainer(scale, device, dtype), 1024 // scale
     peak = next((1e12 * t for name, t in PEAK_TFLOPS.items() if scale == 1 and name in torch.cuda.get_device_name()), 0)
     layouts = ["ours", "trl layout", *([] if arguments.only_trl else ["one sequence a rollout", "one sample a call"])]
-    for preamble, own in SHAPES:
+    for preamble, own in (shape for shape in SHAPES if shape[0] in arguments.preambles):
         rollouts = make_rollouts(preamble * k, own * k, trainer.policy.policy.shape.vocabulary)
         works = {name: partial(update, trainer, name, rollouts, MICRO_BATCH * k) for name in layouts}
         works["ours"]()  # so that the optimiser's state exists
         # A slow baseline's peak is that of one full micro-batch, which a few rollouts show.
         few = {name: partial(update, trainer, name, rollouts[:4], MICRO_BATCH * k) for name in layouts[2:]}
         peaks = {name: peak_bytes(work, device) for name, work in (works | few).items()}
-        times, flops = {}, {}
+        times, flops = dict[str, float](), {}
         for name in layouts + layouts[:2] * ((arguments.repeats or (1 if scale == 1 else 4)) - 1):
             started = time.perf_counter()
             flops[name] = works[name]()  # it ends by reading the gradient's norm, which waits for a GPU

@@ -64,7 +64,9 @@ class Policy:
     def load(cls, folder: ModelFolder, device: torch.device, dtype: torch.dtype | str = "auto") -> "Policy":
         logging.disable_progress_bar()
         try:
-            loaded: Any = AutoModelForCausalLM.from_pretrained(folder.path, dtype=dtype, output_loading_info=True)
+            # Where the `kernels` package is installed, `transformers` would fetch code from the hub and run it.
+            options = {"dtype": dtype, "use_kernels": False, "output_loading_info": True}
+            loaded: Any = AutoModelForCausalLM.from_pretrained(folder.path, **options)
         except (OSError, ValueError) as error:
             raise BadInput(f"model: {folder.path} does not load as a causal language model: {error}") from error
         model, report = loaded
