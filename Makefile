@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-vllm test-gpu setup
+.PHONY: demo test lint test-install test-chaos test-cluster test-vllm test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
@@ -19,6 +19,14 @@ lint: .venv/dev
 test-install: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_install.py
 
+test-chaos: .venv/dev
+	$(BIN)/pytest -q -s --timeout=3600 tests/long/test_chaos.py
+
+# As root: its machines are namespaces.
+test-cluster: .venv/dev
+	scripts/system-packages sshd:openssh-server rsync:rsync
+	$(BIN)/pytest -q --timeout=1800 tests/long/test_cluster.py
+
 # Against a real vLLM: the installed one, or the program that SERVE_VLLM names.
 test-vllm: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_vllm.py
@@ -35,6 +43,6 @@ setup: .venv/base
 	touch $@
 
 .venv/dev: .venv/base | setup
-	scripts/system-packages ip:iproute2 dockerd:docker.io debootstrap:debootstrap
+	scripts/system-packages ip:iproute2 dockerd:docker.io debootstrap:debootstrap chromium:chromium
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@

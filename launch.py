@@ -24,7 +24,7 @@ CampaignPath = Annotated[Path, typer.Argument(metavar="CAMPAIGN.yaml")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[key=value ...]", help="Settings that replace the file's.")
 ]
-RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR")]
+RunDir = Annotated[str, typer.Argument(metavar="RUN_DIR")]
 
 
 @app.command()
@@ -109,7 +109,7 @@ def status(run_dir: RunDir, as_json: Annotated[bool, typer.Option("--json", help
     from campaign import status as statuses
     from campaign.ledger import Ledger
 
-    print(json.dumps(statuses.status(Ledger(run_dir))) if as_json else statuses.status_text(Ledger(run_dir)))
+    print(json.dumps(statuses.status(Ledger.at(run_dir))) if as_json else statuses.status_text(Ledger.at(run_dir)))
 
 
 @app.command()
@@ -119,7 +119,23 @@ def show(run_dir: RunDir, rollout: Annotated[str | None, typer.Argument(metavar=
     from campaign.ledger import Ledger
     from campaign.progress import printable
 
-    print(printable(showing.show(Ledger(run_dir), rollout)))
+    print(printable(showing.show(Ledger.at(run_dir), rollout)))
+
+
+@app.command()
+def report(
+    run_dir: RunDir,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default, report.html in RUN_DIR.")] = None,
+) -> None:
+    """Curves, timings and rollouts, as one HTML file that works offline."""
+    from campaign.ledger import Ledger
+    from campaign.report import report_html
+    from trees.storage import is_remote, write_whole
+
+    ledger = Ledger.at(run_dir)
+    path = output or (Path() if is_remote(ledger.folder) else ledger.folder) / "report.html"
+    write_whole(path, report_html(ledger).encode())
+    print(path)
 
 
 @app.command()
@@ -128,7 +144,7 @@ def export(run_dir: RunDir) -> None:
     from campaign import export as exporting
     from campaign.ledger import Ledger
 
-    sys.stdout.buffer.writelines(exporting.export(Ledger(run_dir)))
+    sys.stdout.buffer.writelines(exporting.export(Ledger.at(run_dir)))
 
 
 def main() -> None:

@@ -1,34 +1,44 @@
 """What every actor has: the campaign, a log, and a call that ends only when the actor does."""
 
 import asyncio
-import logging
-from pathlib import Path
+from dataclasses import replace
 
-import structlog
+import ray
 
+from actors.logs import open_log
+from actors.messages import message
+from campaign.ledger import Ledger
+from campaign.models import on_this_node
 from campaign.setup import Setup
-
-
-def open_log(run_dir: Path, name: str, to_console: bool) -> structlog.stdlib.BoundLogger:
-    """Lines go to the run's folder, and for an actor to the console too, where Ray's dashboard shows them."""
-    (run_dir / "logs").mkdir(exist_ok=True)
-    logger = logging.Logger(name)
-    logger.addHandler(logging.FileHandler(run_dir / "logs" / f"{name}.log"))
-    if to_console:
-        logger.addHandler(logging.StreamHandler())
-    stages = structlog.processors
-    line = stages.LogfmtRenderer(key_order=["timestamp", "level", "event"])
-    return structlog.wrap_logger(
-        logger, [stages.TimeStamper("iso"), stages.add_log_level, stages.format_exc_info, line]
-    )
+from trees.errors import BadInput
 
 
 class Actor:
-    """Slow or fallible work belongs in `start`, whose errors reach the coordinator as they are."""
+    """Slow or fallible work does not belong in `__init__`, whose errors do not reach the coordinator as they are."""
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.settings = setup, setup.settings
-        self.log = open_log(setup.settings.run_dir, type(self).__name__, to_console=True)
+        self.setup, self.settings, self.address = setup, setup.settings, ray.util.get_node_ip_address()
+        self.name = (ray.get_runtime_context().get_actor_name() or "").partition("#")[0]
+        self.log = open_log(setup.settings.run_dir, self.name, to_console=True)
+
+    def __repr__(self) -> str:
+        return getattr(self, "name", type(self).__name__)
+
+    @message
+    async def start(self) -> None:
+        """It returns once the actor is up, and so waits out a restart."""
 
     async def live(self) -> None:
         await asyncio.Event().wait()
+
+    def check_storage(self) -> None:
+        ledger = Ledger(self.settings.run_dir)
+        if not ledger.exists() or ledger.run().identity != self.setup.identity:
+            raise BadInput(
+                f"run_dir: the node {self.address} does not see {ledger.folder}. "
+                "Put the run on a mount that all nodes share, or in object storage (s3://...)"
+            )
+
+    def local_setup(self) -> Setup:
+        """With the model's folder where this node has it."""
+        return replace(self.setup, model=on_this_node(self.setup.model, self.address))

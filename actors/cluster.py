@@ -43,11 +43,12 @@ def _start_private(stack: ExitStack) -> None:
     """
     home = tempfile.mkdtemp(prefix="arborl-", dir="/tmp")  # short, since it holds sockets
     command = [sys.executable, "-P", str(PACKAGES / "actors" / "janitor.py"), home]
-    janitor = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True))
+    stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, start_new_session=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     own_home = str(Path.home())
     os.environ.update(
         HOME=home,
+        SPT_NOENV="1",  # or a worker overwrites its environment with its title, and the janitor misses it
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_AUTH_MODE="token",
@@ -58,5 +59,3 @@ def _start_private(stack: ExitStack) -> None:
         _connect(stack, address="local", num_cpus=4, include_dashboard=False, _temp_dir=home)
     finally:
         os.environ["HOME"] = own_home
-    assert janitor.stdin
-    janitor.stdin.write(b"up\n")

@@ -3,133 +3,195 @@
 Update k's rollouts start once version k - 1 - max_staleness is being served, and update k waits for
 all of them. So no token is too old, no slow rollout is ever discarded, and the rollouts of later
 updates keep the engine busy while the learner works.
+
+The ledger is the only truth. If a learner or an engine dies, the loop starts over from it, just as a
+resumed run does, while the rollouts go on.
 """
 
 import asyncio
 import time
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, TypeVar
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from campaign import health
 from campaign.dispatch import Dispatcher
-from campaign.hardware import rollout_slots
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
-from campaign.summaries import Result, Summary, Update
-from trees.errors import Failure
+from campaign.summaries import Result, Summary, Update, time_spent
+from trees.errors import Failure, Lost
 
 if TYPE_CHECKING:
     from actors.team import Team
 
 T = TypeVar("T")
 
+MOST_LOSSES = 20  # with no update made in between
+
 
 class Coordinator:
     def __init__(self, plan: Plan, ledger: Ledger, team: "Team", progress: Progress) -> None:
         self.plan, self.settings, self.ledger, self.team, self.progress = plan, plan.settings, ledger, team, progress
+        self.stopping = asyncio.Event()  # set it to save and stop
+        self._dispatcher = Dispatcher(team.roll_out, ledger, progress)
+        self._rollouts: dict[int, asyncio.Task[list[Summary]]] = {}
+        self._evaluations: dict[int, asyncio.Task[None]] = {}
+        self._recent: list[Update] = []  # made since this start
+        self._waits, self._updated_at, self._losses = defaultdict[str, float](float), 0.0, 0
 
     async def train(self) -> None:
-        settings, version = self.settings, await self._resume()
-        saved_at = updated_at = time.monotonic()
-        async with asyncio.TaskGroup() as background:
-            evaluation = background.create_task(self._evaluate_if_due(version))
-            agreement = background.create_task(self.team.check_agreement(version))
-            saving = background.create_task(asyncio.sleep(0))
-            rollouts: dict[int, asyncio.Task[list[Summary]]] = {}
-
-            for step in range(version + 1, settings.steps + 1):
-                for later in range(step + len(rollouts), min(step + settings.max_staleness, settings.steps) + 1):
-                    rollouts[later] = background.create_task(self.dispatcher.finish(self.plan.training(later)))
-                    if later < settings.steps:
-                        self.team.prefetch(self.plan.training(later + 1))
-
-                summaries = await self._wait(f"the rollouts of update {step}", rollouts.pop(step))
-                self._stop_if_all_faults(step, summaries)
-                ids = [summary.id for summary in summaries]
-                rate = settings.learning_rate * settings.learner.rate_factor(step, settings.steps)
-                await self._wait("the engine to show that it agrees with the learner", agreement)
-                counts, report = await self._wait("the learner", self.team.learn(step, ids, rate))
-
-                # An evaluation sees one version throughout, so the new one waits for it.
-                await self._wait(f"the evaluation after {step - 1} updates", evaluation)
-                started, updated_at = updated_at, time.monotonic()
-                update = Update(
-                    **dict(Result.of(step, summaries)),
-                    rollouts=ids,
-                    learning_rate=rate,
-                    seconds=updated_at - started,
-                    counts=counts,
-                    learner=report,
-                )
-                self.ledger.write_update(update)
-                self.progress.update(update)
-                await self._wait("the engine to take new weights", self.team.publish(step, report.moved))
-                agreement = background.create_task(self.team.check_agreement(step))
-                evaluation = background.create_task(self._evaluate_if_due(step))
-
-                if time.monotonic() - saved_at >= 60 * settings.learner.checkpoint_minutes:
-                    await self._wait("the last checkpoint to be written", saving)
-                    await self._wait("the engine to show that it agrees with the learner", agreement)
-                    await self._wait(f"a snapshot of update {step}", self.team.snapshot())
-                    saving, saved_at = background.create_task(self.team.save(step)), time.monotonic()
-
-            await self._wait("the last checkpoint to be written", asyncio.gather(saving, agreement))
-            await self._save(self.ledger.step())
-            await self._wait("the last evaluation", evaluation)
+        await self._recovering(self._train)
 
     async def evaluate(self) -> None:
         """Score the starting model, and train nothing."""
-        await self._start(0)
-        await self._wait("the evaluation", self._evaluate_if_due(0))
 
-    async def _start(self, checkpoint: int) -> None:
-        contexts = await self._wait("the model to load", self.team.start(checkpoint))
-        slots = self.settings.sandbox.slots or rollout_slots(self.plan.harnesses, contexts)
-        self.dispatcher = Dispatcher(self.team.roll_out, slots, self.ledger, self.progress)
+        async def evaluate() -> None:
+            await self._wait("recovery", "the model to load", self.team.start(0, 0))
+            await self._wait_for_work("evaluation", "the evaluation", self._evaluation(0))
+
+        await self._recovering(evaluate)
+
+    async def _train(self) -> None:
+        settings, version = self.settings, await self._resume()
+        saved_at, self._updated_at = time.monotonic(), self._updated_at or time.monotonic()
+        async with asyncio.TaskGroup() as beside:
+            saving = beside.create_task(asyncio.sleep(0))
+            for step in range(version + 1, settings.steps + 1):
+                agreement = beside.create_task(self.team.check_agreement(step - 1))
+                evaluation = self._evaluation(step - 1)
+                self._dispatch(step)
+
+                summaries = await self._wait_for_work(
+                    "rollouts", f"the rollouts of update {step}", self._rollouts[step]
+                )
+                await self._wait("weights", "the engine to show that it agrees with the learner", agreement)
+                if summaries is None:
+                    break
+                health.check_batch(step, summaries, self._recent, settings.tasks_per_step)
+                ids = [summary.id for summary in summaries]
+                rate = settings.learning_rate * settings.learner.rate_factor(step, settings.steps)
+                counts, report = await self._wait("learner", "the learner", self.team.learn(step, ids, rate))
+
+                # An evaluation sees one version throughout, so the new one waits for it.
+                await self._wait_for_work("evaluation", f"the evaluation after {step - 1} updates", evaluation)
+                if not evaluation.done():
+                    return  # stopped, and the learner is ahead of the ledger: a resume replays the updates
+                self._record(summaries, step=step, rollouts=ids, learning_rate=rate, counts=counts, learner=report)
+                await self._wait("weights", "the engine to take new weights", self.team.publish(step, report.moved))
+
+                if time.monotonic() - saved_at >= 60 * settings.learner.checkpoint_minutes or self.plan.evaluates(step):
+                    await self._wait("checkpoint", "the last checkpoint to be written", saving)
+                    await self._wait("checkpoint", f"a snapshot of update {step}", self.team.snapshot())
+                    saving, saved_at = beside.create_task(self._write_checkpoint(step)), time.monotonic()
+                health.check_gap(self._recent, settings.learner.max_sampler_gap)
+
+            version = self.progress.step
+            evaluation = self._evaluation(version)
+            await self._wait("checkpoint", "the last checkpoint to be written", saving)
+            await self._save(version)
+            await self._wait("weights", "the engine to show that it agrees", self.team.check_agreement(version))
+            await self._wait_for_work("evaluation", "the last evaluation", evaluation)
+
+    async def _recovering(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        async with asyncio.TaskGroup() as self._background:
+            while True:
+                try:
+                    await until_first_ends(work(), self.team.watch())
+                    break
+                except Lost as error:
+                    self._losses += 1
+                    if self._losses > MOST_LOSSES:
+                        raise Failure(
+                            f"{error}. That makes {self._losses} times with no update. Is memory short?"
+                        ) from error
+                    self.progress.say(f"{error}. Recovering")
+            for task in (*self._rollouts.values(), *self._evaluations.values()):
+                task.cancel()
 
     async def _resume(self) -> int:
-        """Load the last checkpoint, and make the updates since then again from their recorded rollouts."""
+        """Load the last checkpoint, replay the updates since then from their rollouts, and serve the result."""
         version, checkpoint = self.ledger.step(), max(self.ledger.checkpoints.steps(), default=0)
         self.progress.step = version
+        at = await self._wait("recovery", "the model to load", self.team.start(checkpoint, version))
         if version:
-            self.progress.say(
-                f"resuming after update {version}, of which {version - checkpoint} are replayed from the record"
-            )
-        await self._start(checkpoint)
-        for update in map(self.ledger.update, range(checkpoint + 1, version + 1)):
+            self.progress.say(f"resuming after update {version}, of which {version - at} are replayed from the record")
+        for update in map(self.ledger.update, range(at + 1, version + 1)):
             replay = self.team.learn(update.step, update.rollouts, update.learning_rate)
-            await self._wait(f"the replay of update {update.step}", replay)
-        if version:
-            await self._wait("the engine to take new weights", self.team.publish(version, changed=True))
+            await self._wait("recovery", f"the replay of update {update.step}", replay)
+        await self._wait("recovery", "the engine to take new weights", self.team.publish(version, changed=True))
+        if at < version:
             await self._save(version)
         return version
 
-    async def _evaluate_if_due(self, version: int) -> None:
-        if self.plan.evaluates(version) and version not in self.ledger.evaluations():
-            summaries = await self.dispatcher.finish(self.plan.evaluation(version))
-            if (result := Result.of(version, summaries)).total.reward is None:
-                raise Failure(
-                    f"every rollout of the evaluation was a fault. In {summaries[0].id}, {summaries[0].detail}"
-                )
-            self.ledger.write_evaluation(result)
-            self.progress.evaluation(result)
+    def _dispatch(self, step: int) -> None:
+        for later in range(step, min(step + self.settings.max_staleness, self.settings.steps) + 1):
+            if later not in self._rollouts:
+                self._rollouts[later] = self._background.create_task(self._dispatcher.finish(self.plan.training(later)))
+                if later < self.settings.steps:
+                    self.team.prefetch(self.plan.training(later + 1))
+
+    def _evaluation(self, version: int) -> asyncio.Task[None]:
+        """It starts when it is first asked for, and does nothing unless one is due."""
+
+        async def evaluate() -> None:
+            if self.plan.evaluates(version) and version not in self.ledger.evaluations():
+                summaries = await self._dispatcher.finish(self.plan.evaluation(version))
+                if (result := Result.of(version, summaries)).total.reward is None:
+                    raise Failure(
+                        f"every rollout of the evaluation was a fault. In {summaries[0].id}, {summaries[0].detail}"
+                    )
+                self.ledger.write_evaluation(result)
+                self.progress.evaluation(result)
+
+        if version not in self._evaluations:
+            self._evaluations = {version: self._background.create_task(evaluate())}
+        return self._evaluations[version]
+
+    def _record(self, summaries: list[Summary], step: int, **fields: Any) -> None:
+        started, self._updated_at = self._updated_at, time.monotonic()
+        times = {"seconds": self._updated_at - started, "waits": self._waits, "spent": time_spent(summaries)}
+        update = Update(**dict(Result.of(step, summaries)), **fields, **times)
+        self.ledger.write_update(update)
+        self.progress.update(update)
+        self._recent, self._waits, self._losses = [*self._recent[-9:], update], defaultdict(float), 0
+        del self._rollouts[step]
 
     async def _save(self, step: int) -> None:
         if step and step not in self.ledger.checkpoints.steps():
-            await self._wait(f"a snapshot of update {step}", self.team.snapshot())
-            await self._wait(f"the checkpoint of update {step}", self.team.save(step))
+            await self._wait("checkpoint", f"a snapshot of update {step}", self.team.snapshot())
+            await self._wait("checkpoint", f"the checkpoint of update {step}", self._write_checkpoint(step))
 
-    def _stop_if_all_faults(self, step: int, summaries: list[Summary]) -> None:
-        """One broken task may empty one update. More than that is a broken campaign, or machine."""
-        if all(summary.outcome == "crashed" and not summary.calls for summary in summaries):
-            raise Failure(f"no rollout of update {step} called the model. In {summaries[0].id}, {summaries[0].detail}")
-        if all(summary.reward is None for summary in summaries):
-            again = step > 1 and self.ledger.update(step - 1).total.reward is None
-            if again or self.settings.tasks_per_step > 1:
-                raise Failure(
-                    f"every rollout of update {step} was a fault. In {summaries[0].id}, {summaries[0].detail}"
-                )
+    async def _write_checkpoint(self, step: int) -> None:
+        checkpoints = self.ledger.checkpoints
+        await self.team.save(folder := checkpoints.begin(step))
+        self.ledger.lock.check()
+        checkpoints.commit(folder, step)
+        await asyncio.to_thread(self.ledger.prune, self.settings.learner.keep_checkpoints, self.settings.keep_rollouts)
 
-    async def _wait(self, what: str, work: Awaitable[T]) -> T:
-        self.progress.waiting_for = what
-        return await work
+    async def _wait(self, stage: str, what: str, work: Awaitable[T]) -> T:
+        self.progress.waiting_for, started = what, time.monotonic()
+        try:
+            return await work
+        finally:
+            self._waits[stage] += time.monotonic() - started
+
+    async def _wait_for_work(self, stage: str, what: str, task: asyncio.Task[T]) -> T | None:
+        """None if we are to stop instead. The task goes on whatever happens to this wait."""
+        await self._wait(stage, what, until_first_ends(asyncio.wait([task]), self.stopping.wait()))
+        return task.result() if task.done() and not self.stopping.is_set() else None
+
+
+async def until_first_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
+    tasks = list(map(asyncio.create_task, jobs))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    error = next(task for task in tasks if task in done).exception()
+    while isinstance(error, BaseExceptionGroup):  # many rollouts fail for one reason
+        error = error.exceptions[0]
+    if error:
+        raise error

@@ -1,10 +1,9 @@
 """Clear up after a private Ray, however its driver ends: `janitor.py FOLDER`.
 
 When the driver is killed, Ray's core dies with it, but its agents linger for minutes and its folder stays.
-A line on standard input says that Ray is up, and the end of the input that the driver has gone.
+The end of standard input says that the driver has gone. Ray's processes are known by having FOLDER as their home.
 """
 
-import os
 import shutil
 import sys
 from contextlib import suppress
@@ -13,14 +12,15 @@ import psutil
 
 
 def main() -> None:
-    driver, started = psutil.Process(os.getppid()), []
-    sys.stdin.readline()
-    with suppress(psutil.Error):
-        started = [process for process in driver.children(recursive=True) if process.pid != os.getpid()]
     sys.stdin.read()
-    for process in started:
-        with suppress(psutil.Error):
-            process.kill()
+    found = True
+    while found:  # until none has started another
+        found = False
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == sys.argv[1]:
+                    process.kill()
+                    found = True
     shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 

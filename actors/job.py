@@ -1,34 +1,47 @@
 """`arborl train` and `arborl eval`, from a plan to the end of the run."""
 
 import asyncio
-import shutil
-import tempfile
-from collections.abc import Coroutine, Mapping
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from actors.base import Actor, open_log
 from actors.cluster import ray_session
-from actors.coordinator import Coordinator
+from actors.coordinator import Coordinator, until_first_ends
+from actors.logs import open_log
 from campaign.check import trial_plan, try_solutions
 from campaign.ledger import Ledger
+from campaign.metrics import Metrics
 from campaign.opening import open_run
 from campaign.plan import Plan
 from campaign.progress import Progress, evaluation_line, printable
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.warm_start import warm_model
 from sandboxes.settings import SandboxSettings
-from trees.errors import Failure
+from trees.errors import BadInput, Failure
+from trees.storage import remove
+
+JOB_FOLDER = "working_dir_files"  # where Ray unpacks a job's --working-dir
+StandIns = Callable[[], Mapping[str, type]]
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_campaign(plan: Plan, training: bool, stand_ins: Mapping[str, type[Actor]] | None = None) -> None:
-    """`stand_ins` take the place of the actors that they name, for a benchmark."""
-    settings, ledger = plan.settings, Ledger(plan.settings.run_dir.resolve())
-    secrets = Secrets.read(settings)
-    with ledger.locked():
-        sandbox = asyncio.run(_prepare(plan, secrets, first_training=training and not ledger.rollout_ids("train")))
-        setup = Setup(settings.model_copy(update={"sandbox": sandbox}), open_run(plan, ledger, training), secrets)
+def run_campaign(plan: Plan, training: bool, stand_ins: StandIns = dict) -> None:
+    """For a benchmark, `stand_ins` gives classes to take the place of the actors that they name."""
+    run_dir = plan.settings.run_dir.resolve()
+    if JOB_FOLDER in run_dir.parts:
+        raise BadInput(
+            f"run_dir: {run_dir} is in the job's temporary folder, so the next job would start from nothing. "
+            "Give a folder on a mount that all nodes share, or s3://..."
+        )
+    plan.settings = plan.settings.model_copy(update={"run_dir": run_dir})
+    settings, ledger, secrets = plan.settings, Ledger(run_dir), Secrets.read(plan.settings)
+    with ledger.lock.held():
+        is_new = training and not ledger.step() and not ledger.rollout_ids("train", 1)
+        sandbox = asyncio.run(_prepare(plan, secrets, first_training=is_new))
+        model = open_run(plan, ledger, training)
+        setup = Setup(settings.model_copy(update={"sandbox": sandbox}), model, secrets, ledger.run().identity)
         if _is_done(plan, ledger, training):
             print(f"Nothing is left to do in {ledger.folder}.")
             if not training:
@@ -36,32 +49,61 @@ def run_campaign(plan: Plan, training: bool, stand_ins: Mapping[str, type[Actor]
             return
         if settings.warm_start and not settings.engine.url:
             setup = replace(setup, model=warm_model(plan, setup))
-        log = open_log(ledger.folder, "coordinator", to_console=False)
-        log.info("started", step=ledger.step(), steps=settings.steps, training=training)
-        with Progress(settings.steps if training else 0) as progress, ray_session():
-            from actors.team import Team
+        _run_actors(plan, setup, ledger, training, stand_ins)
+        remove(ledger.folder / "weights")
+        if not _is_done(plan, ledger, training):
+            raise Failure(
+                f"stopped after update {ledger.step()}, with everything saved. The same command resumes the run"
+            )
 
-            team = Team(setup, training, stand_ins or {})
-            coordinator = Coordinator(plan, ledger, team, progress)
-            work = coordinator.train() if training else coordinator.evaluate()
-            try:
-                asyncio.run(_until_first_ends(work, team.watch(), _publish_progress(ledger, progress)))
-            except BaseException:
-                log.exception("stopped")
-                raise
-        shutil.rmtree(ledger.folder / "weights", ignore_errors=True)
-        log.info("finished", step=ledger.step())
+
+def _run_actors(plan: Plan, setup: Setup, ledger: Ledger, training: bool, stand_ins: StandIns) -> None:
+    settings, log = plan.settings, open_log(ledger.folder, "coordinator", to_console=False)
+    log.info("started", step=ledger.step(), steps=settings.steps, training=training)
+    with Metrics(settings) as metrics, Progress(settings.steps if training else 0) as progress, ray_session():
+        from actors.gauges import Gauges
+        from actors.team import Team
+
+        metrics.sinks.append(Gauges(ledger.folder.name))
+        progress.listeners.append(metrics.add)
+        team = Team(plan, setup, training, progress, stand_ins())
+        try:
+            asyncio.run(_run(Coordinator(plan, ledger, team, progress), training))
+        except BaseException:
+            log.exception("stopped")
+            raise
+    log.info("finished", step=ledger.step())
+
+
+async def _run(coordinator: Coordinator, training: bool) -> None:
+    loop, progress = asyncio.get_running_loop(), coordinator.progress
+
+    def stop() -> None:
+        progress.say("saving, and then stopping. Ctrl-C again stops at once, which loses nothing either")
+        coordinator.stopping.set()
+        for number in SIGNALS:
+            loop.remove_signal_handler(number)
+
+    async def publish_progress() -> None:
+        while True:
+            coordinator.ledger.lock.check()
+            await asyncio.to_thread(coordinator.ledger.lock.write_live, progress.live())
+            await asyncio.sleep(1)
+
+    for number in SIGNALS:
+        loop.add_signal_handler(number, stop)
+    work = coordinator.train() if training else coordinator.evaluate()
+    await until_first_ends(work, coordinator.team.stations.run(), publish_progress())
 
 
 def run_trial(plan: Plan) -> None:
     """The end of `arborl check` on GPUs or vLLM. It runs beside the run's folder, which every node sees."""
-    plan.settings.run_dir.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix="check-", dir=plan.settings.run_dir.parent))
+    folder = plan.settings.run_dir.resolve().with_name(f"check-{os.getpid()}-{int(time.time())}")
     print(f"trying two small updates, in {folder}")
     run_campaign(trial_plan(plan, folder), training=True)
     if not Ledger(folder).update(2).learner.moved:
         raise Failure(f"the trial had nothing to learn from. `arborl show {folder}` shows a rollout")
-    shutil.rmtree(folder)
+    remove(folder)
     print("ok: the walk's gradient, an update, the transfer of weights, and a checkpoint")
 
 
@@ -80,24 +122,3 @@ def _is_done(plan: Plan, ledger: Ledger, training: bool) -> bool:
     step = ledger.step() if training else 0
     trained = not training or (step >= plan.settings.steps and step in (0, *ledger.checkpoints.steps()))
     return trained and (not plan.evaluates(step) or step in ledger.evaluations())
-
-
-async def _until_first_ends(*jobs: Coroutine[Any, Any, None]) -> None:
-    tasks = list(map(asyncio.create_task, jobs))
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    error = done.pop().exception()
-    while isinstance(error, BaseExceptionGroup):  # many rollouts fail for one reason
-        error = error.exceptions[0]
-    if error:
-        raise error
-
-
-async def _publish_progress(ledger: Ledger, progress: Progress) -> None:
-    while True:
-        ledger.write_live(progress.live())
-        await asyncio.sleep(1)

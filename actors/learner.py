@@ -5,7 +5,6 @@ import os
 import socket
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
 
 import ray
 
@@ -14,11 +13,20 @@ from actors.messages import Batch, Handle, Sample, SampleRequest, UpdateReport, 
 from actors.weights import Arrays, to_arrays
 from campaign.ledger import Ledger
 from trees.errors import Failure
+from trees.storage import fetched, location
 
 
 class Learner(Actor):
     @message
-    async def start(self, threads: int, checkpoint: int, rank: int, count: int, meeting: str) -> None:
+    async def meeting(self) -> str:
+        """Where the ranks can meet. Torch's own store listens on every address, so under a private Ray it is a file."""
+        if self.address == "127.0.0.1":
+            return f"file://{ray.get_runtime_context().get_temp_dir()}/ranks-{os.getpid()}"
+        with socket.create_server((self.address, 0)) as free:
+            return f"tcp://{self.address}:{free.getsockname()[1]}"
+
+    @message
+    async def load(self, threads: int, checkpoint: int, rank: int, count: int, meeting: str) -> None:
         """Load the checkpoint of that step, or the starting model for 0."""
         import torch
 
@@ -30,14 +38,16 @@ class Learner(Actor):
         torch.set_flush_denormal(True)  # the head's gradient is full of them, and they are slow
         torch.set_num_threads(threads)
         settings, self._rank = self.settings, rank
-        if ray.util.get_node_ip_address() == "127.0.0.1":  # a private Ray
+        if self.address == "127.0.0.1":  # a private Ray
             os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         ranks.join(rank, count, meeting, choose_device(), settings.patience)
-        folder = Ledger(settings.run_dir).checkpoints.path(checkpoint) if checkpoint else None
+        self.check_storage()
+        self.setup = self.local_setup()
+        folder = fetched(Ledger(settings.run_dir).checkpoints.path(checkpoint)) if checkpoint else None
         critic = settings.algorithm == "ppo"
         self._trainer = load_trainer(self.setup.model, folder, settings.learner, settings.temperature, critic=critic)
         self._snapshots: dict[bool, Snapshot] = {}
-        self._senders: list[Callable[[], None]] = []
+        self._senders: dict[str, Callable[[], None]] = {}
         policy = self._trainer.policy
         self.log.info("started", rank=rank, checkpoint=checkpoint, dtype=policy.dtype, on_trees=policy.policy.on_trees)
 
@@ -75,7 +85,7 @@ class Learner(Actor):
     async def write(self, whole: bool, folder: str) -> None:
         """In a thread, so that updates go on."""
         try:
-            await asyncio.to_thread(self._snapshots.pop(whole).write, Path(folder))
+            await asyncio.to_thread(self._snapshots.pop(whole).write, location(folder))
         except Exception as error:  # safetensors has its own word for a full disk
             raise Failure(f"{folder} could not be written: {error}") from error
 
@@ -83,13 +93,13 @@ class Learner(Actor):
         """Open a line for NCCL to one vLLM replica."""
         from learner import ranks, transfer
 
-        with socket.create_server((host := ray.util.get_node_ip_address(), 0)) as free:
-            host, port = ranks.gathered((host, free.getsockname()[1]))[0]
+        with socket.create_server((self.address, 0)) as free:
+            host, port = ranks.gathered((self.address, free.getsockname()[1]))[0]
         control = transfer.Control(lambda path, body: asyncio.run(engine.ask("post", path, body)))
-        self._senders.append(
-            await asyncio.to_thread(transfer.connect, self._trainer.policy, host, port, workers, control)
+        self._senders[engine.name] = await asyncio.to_thread(
+            transfer.connect, self._trainer.policy, host, port, workers, control
         )
 
     @message
-    async def send(self, replica: int) -> None:
-        await asyncio.to_thread(self._senders[replica])
+    async def send(self, engine: str) -> None:
+        await asyncio.to_thread(self._senders[engine])

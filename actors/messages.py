@@ -30,13 +30,29 @@ from learner.report import UpdateReport
 from proxy.engine import Sample, SampleRequest
 from proxy.recorder import Access
 from proxy.session import Capture
-from trees.errors import BadInput, Failure
+from trees.errors import BadInput, Failure, Lost
 from trees.wire import pack, unpack
 
 __all__ = [
-    "Access", "Assignment", "Batch", "BatchCounts", "Capture", "Episode", "Handle", "Recipe", "Sample",
-    "SampleRequest", "Score", "Summary", "UpdateReport", "death", "message",
+    "Access", "Assignment", "Batch", "BatchCounts", "Capture", "Episode", "Handle", "Lost", "Recipe", "Sample",
+    "SampleRequest", "Score", "Summary", "UpdateReport", "message",
 ]  # fmt: skip
+
+
+# These cannot simply be called again on an actor that Ray has restarted. Every other call can, and is.
+NOT_AGAIN = {
+    "run",
+    "live",
+    "start_embedded",
+    "start_vllm",
+    "set_weights",
+    "load",
+    "probe",
+    "begin_change",
+    "end_change",
+    "post",
+    "workers",
+}
 
 
 def message(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
@@ -56,30 +72,48 @@ class Handle:
     actor: Any
     patience: float
 
-    def send(self, method: str, *arguments: object, results: int = 1) -> Any:
-        """Call without waiting. Returns an `ObjectRef` for each result."""
-        packed = (a if isinstance(a, ray.ObjectRef) else pack(a) for a in arguments)
-        return getattr(self.actor, method).options(num_returns=results).remote(*packed)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels by name: Ray cannot promise to restart an actor that was given another's handle."""
+        return _find, (self.name, self.patience)
 
-    async def ask(self, method: str, *arguments: object, extra_seconds: float = 0) -> Any:
-        return unpack(await self.wait(method, self.send(method, *arguments), extra_seconds))
+    def send(self, method: str, *arguments: object, results: int = 1, about: str = "", raw: bool = False) -> Any:
+        """Call without waiting. Returns an `ObjectRef` for each result. The dashboard shows what it is `about`."""
+        packed = (a if raw or isinstance(a, ray.ObjectRef) else pack(a) for a in arguments)
+        options = {
+            "name": f"{self.name}.{method} {about}".strip(),
+            "max_task_retries": 0 if method in NOT_AGAIN else -1,
+        }
+        return getattr(self.actor, method).options(num_returns=results, **options).remote(*packed)
+
+    async def ask(self, method: str, *arguments: object, about: str = "") -> Any:
+        return unpack(await self.wait(method, self.send(method, *arguments, about=about)))
 
     async def wait(self, method: str, result: Awaitable[Any], extra_seconds: float = 0) -> Any:
         """Whatever goes wrong becomes a message that names the actor."""
         seconds = self.patience + extra_seconds
         try:
             return await asyncio.wait_for(result, seconds)
-        except RayTaskError as error:
-            if isinstance(error.cause, BadInput | Failure):
-                raise error.cause from None
-            raise Failure(f"{self.name}.{method} failed: {type(error.cause).__name__}: {error.cause}") from error
         except RayError as error:
-            raise death(f"an actor behind {self.name}.{method}", error) from error
+            cause = error.cause if isinstance(error, RayTaskError) else error
+            if isinstance(cause, BadInput | Failure):
+                raise cause from None
+            if isinstance(cause, RayError):
+                raise Lost(f"an actor behind {self.name}.{method} died") from error
+            raise Failure(f"{self.name}.{method} failed: {type(cause).__name__}: {cause}") from error
         except TimeoutError:
             raise Failure(
                 f"waited {seconds:g} s for {self.name}.{method}. If that is too little, raise `patience`"
             ) from None
 
+    async def death(self) -> Lost:
+        """Wait for it."""
+        try:
+            await self.send("live")
+        except RayError as error:
+            out_of_memory = "OOM" in str(error) or "low on memory" in str(error)
+            return Lost(f"{self.name} died{', perhaps for lack of memory' * out_of_memory}")
+        raise AssertionError("`live` never returns")
 
-def death(name: str, error: RayError) -> Failure:
-    return Failure(f"{name} died. The same command resumes the run. Ray says: {' '.join(str(error).split())[:600]}")
+
+def _find(name: str, patience: float) -> Handle:
+    return Handle(name, ray.get_actor(name), patience)

@@ -1,11 +1,17 @@
 """The ProxyActor, and the plain interfaces by which it reaches engines, and sandboxes reach it."""
 
+import asyncio
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ray
 
 from actors.base import Actor
 from actors.messages import Access, Capture, Handle, Sample, SampleRequest, message
 from campaign.setup import Setup
+from proxy.recorder import Recorder
 from proxy.replicas import Replicas
 from trees.filters import SideSign
 
@@ -15,7 +21,10 @@ class RemoteEngine:
     engine: Handle
 
     async def sample(self, request: SampleRequest) -> Sample:
-        return await self.engine.ask("sample", request)
+        """If the engine is restarted, Ray asks it again. The time that this loses is not the agent's."""
+        started = time.monotonic()
+        sample, seconds = await self.engine.ask("sample", request)
+        return replace(sample, waited=sample.waited + max(0.0, time.monotonic() - started - seconds))
 
     async def cancel(self, request_id: str) -> None:
         await self.engine.ask("cancel", request_id)
@@ -25,23 +34,36 @@ class ProxyActor(Actor):
     def __init__(self, setup: Setup, engines: Sequence[Handle]) -> None:
         super().__init__(setup)
         self._engine = Replicas(list(map(RemoteEngine, engines))) if engines else None
+        self._starting: asyncio.Task[Recorder] | None = None
 
     @message
     async def start(self) -> None:
-        self._recorder = await self.setup.recorder(self._engine).__aenter__()
-        self.log.info("started")
+        await self._recorder()
 
     @message
     async def open(self, seed: str, side_signs: Sequence[SideSign], group: str) -> Access:
-        return await self._recorder.open(seed, side_signs, group)
+        return await (await self._recorder()).open(seed, side_signs, group)
 
     @message
     async def waited(self, key: str) -> float:
-        return await self._recorder.waited(key)
+        return await (await self._recorder()).waited(key)
 
     @message
     async def close(self, key: str) -> Capture:
-        return await self._recorder.close(key)
+        return await (await self._recorder()).close(key)
+
+    def _recorder(self) -> asyncio.Future[Recorder]:
+        """After a restart, any call may be the first."""
+
+        async def start() -> Recorder:
+            context = ray.get_runtime_context()
+            journals = Path(context.get_temp_dir(), f"arborl-proxy-{context.get_actor_id()}")
+            recorder = await self.local_setup().recorder(self._engine, journals).__aenter__()
+            self.log.info("started")
+            return recorder
+
+        self._starting = self._starting or asyncio.create_task(start())
+        return asyncio.shield(self._starting)
 
 
 @dataclass(frozen=True)

@@ -3,126 +3,139 @@
 import asyncio
 import os
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.base import Actor
+from actors.coordinator import until_first_ends
 from actors.engines import Engines
 from actors.learners import Learners
 from actors.memory import KEEP_FREED_MEMORY
-from actors.messages import Assignment, BatchCounts, Handle, Recipe, Summary, UpdateReport, death
-from actors.proxy import ProxyActor
-from actors.rollout import RewardActor, SandboxActor, TreeAssembler
-from campaign.hardware import Hardware, lay_out
+from actors.messages import BatchCounts, Handle, Recipe, UpdateReport
+from actors.stations import Stations
+from campaign.hardware import Hardware, cache_slots, lay_out
+from campaign.plan import Plan
+from campaign.progress import Progress
 from campaign.setup import Setup
-from grading.verifier import DEFAULT_TIMEOUT
 from trees.errors import Failure
 from trees.wire import unpack
 
 
 class Team:
-    """What has whole GPUs runs wherever those are. The rest is on the coordinator's node."""
+    """Engines and learners run wherever the GPUs are, or else on the coordinator's node."""
 
-    def __init__(self, setup: Setup, training: bool, stand_ins: Mapping[str, type[Actor]]) -> None:
-        self._stand_ins = stand_ins
-        self._setup, self._settings, self._handles = setup, setup.settings, list[Handle]()
+    def __init__(
+        self, plan: Plan, setup: Setup, training: bool, progress: Progress, stand_ins: Mapping[str, type[Actor]]
+    ) -> None:
+        self._setup, self._settings, self._stand_ins, self._spawned = setup, setup.settings, stand_ins, Counter[str]()
         self.layout = layout = lay_out(setup.settings, setup.model.shape, cluster_hardware(), training)
-        self._learners = Learners(setup.settings, layout, self._spawn) if training else None
+        self._learners = Learners(layout, self._spawn) if training else None
         self._engines = Engines(setup, layout, self._spawn, self._learners)
-        self._proxy = self._spawn(ProxyActor, self._engines.handles)
-        self._sandbox = self._spawn(SandboxActor, self._proxy)
-        self._reward = self._spawn(RewardActor)
-        self._assembler = self._spawn(TreeAssembler)
+        self.stations = Stations(plan, setup, self._spawn, self._engines.handles, progress)
+        self.roll_out, self.prefetch = self.stations.roll_out, self.stations.prefetch
+        self.check_agreement = self._engines.check_agreement
+        self._present = asyncio.Event()  # the actors that `watch` is to watch
 
-    async def start(self, checkpoint: int) -> float:
-        """Returns how many full contexts the engines' caches hold, or 0 if that is not known."""
+    async def start(self, checkpoint: int, version: int) -> int:
+        """Start whatever is not running. Returns the updates that the learner has: all, or those of the checkpoint."""
         # Two torch processes that each take every core are several times slower than with half each.
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-        threads = max(1, cores // (self.layout.ranks + 1))
-        learners = asyncio.ensure_future(
-            self._learners.start(threads, checkpoint) if self._learners else asyncio.sleep(0)
+        threads, learners = max(1, cores // (self.layout.ranks + 1)), self._learners
+        # After a transfer by NCCL was cut, either side may be waiting in it still.
+        reloading = learners and (learners.step != version or self.layout.transfer == "nccl")
+        if learners and reloading:
+            if learners.handles and (self.layout.shares_base or self.layout.transfer == "nccl"):
+                await self._engines.restart()
+            learners.replace()
+        await asyncio.gather(*(engine.ask("start") for engine in self._engines.handles))
+        self._present.set()
+        async with asyncio.TaskGroup() as starting:
+            loaded = starting.create_task(
+                learners.load(threads, checkpoint) if learners and reloading else asyncio.sleep(0)
+            )
+            cache_tokens = await self._engines.start(threads, loaded)
+        if not learners:
+            await self._engines.publish(0, changed=False)
+        self.stations.set_limit(
+            1 << 30 if self._settings.sandbox.slots else cache_slots(cache_tokens, self._setup.model.context_length)
         )
-        cache_tokens, _, _ = await asyncio.gather(
-            self._engines.start(threads, learners), learners, self._proxy.ask("start")
-        )
-        return cache_tokens / self._setup.model.context_length
+        return checkpoint if reloading else version
 
     async def watch(self) -> None:
-        """Raise as soon as any actor dies."""
+        """Raise as soon as an engine or a learner dies."""
 
         async def watch_one(handle: Handle) -> None:
-            try:
-                await handle.actor.live.remote()
-            except RayTaskError as error:
-                raise error.cause from None
-            except RayError as error:
-                raise death(handle.name, error) from error
+            death = await handle.death()
+            if self._learners and handle in self._learners.handles:
+                self._learners.step = None
+            raise death
 
-        await asyncio.gather(*map(watch_one, self._handles))
-
-    async def roll_out(self, assignment: Assignment) -> Summary:
-        """Sandbox, reward, assembler. The rollout is in the ledger when this returns."""
-        episode, workspace = self._sandbox.send("run", assignment, results=2)
-        score = self._reward.send("score", assignment, episode, workspace)
-        summary = self._assembler.send("assemble", assignment, episode, score)
-        verifier = assignment.task.verifier
-        verifying = self._settings.sandbox.verify_timeout or (verifier and verifier.timeout) or DEFAULT_TIMEOUT
-        return unpack(await self._sandbox.wait(f"run({assignment.id})", summary, assignment.timeout + 3 * verifying))
-
-    def prefetch(self, assignments: Sequence[Assignment]) -> None:
-        """Start on the images that these will need."""
-        if images := dict.fromkeys(filter(None, (a.harness.image or a.task.place.image for a in assignments))):
-            self._sandbox.send("prefetch", tuple(images))
+        try:
+            await self._present.wait()
+            handles = [*self._engines.handles, *(self._learners.handles if self._learners else ())]
+            await until_first_ends(*map(watch_one, handles), asyncio.Event().wait())
+        finally:
+            self._present.clear()
 
     async def learn(
         self, step: int, rollout_ids: Sequence[str], learning_rate: float
     ) -> tuple[BatchCounts, UpdateReport]:
         settings, shape, critic = self._settings.learner, self._setup.model.shape, self._settings.algorithm == "ppo"
         assert self._learners and shape
+        assembler = self.stations.assembler
         recipe = Recipe(critic, bool(settings.kl), settings.minibatches, self.layout.ranks, shape.span)
-        packed, *batches = self._assembler.send("batch", step, rollout_ids, recipe, results=1 + recipe.ranks)
-        counts = unpack(await self._assembler.wait("batch", packed))
+        packed, *batches = assembler.send("batch", step, rollout_ids, recipe, results=1 + recipe.ranks, about=str(step))
+        counts = unpack(await assembler.wait("batch", packed))
         if counts.staleness > self._settings.max_staleness:
             raise Failure(f"update {step} was about to train on a token {counts.staleness} updates old")
-        return counts, await self._learners.update(batches, learning_rate, not critic or step > settings.critic_warmup)
+        return counts, await self._learners.update(
+            step, batches, learning_rate, not critic or step > settings.critic_warmup
+        )
 
     async def publish(self, version: int, changed: bool) -> None:
-        await self._engines.publish(version, changed)
-
-    async def check_agreement(self, version: int) -> None:
-        await self._engines.check_agreement(version)
+        # Version 0 is what the engines loaded. But a reply begun without its adapter would end without it.
+        await self._engines.publish(version, changed and bool(version or self._settings.learner.lora_rank))
 
     async def snapshot(self) -> None:
         assert self._learners
         await self._learners.ask("snapshot", True)
 
-    async def save(self, step: int) -> None:
+    async def save(self, folder: Path) -> None:
         """Write the latest snapshot. Updates may go on meanwhile."""
         assert self._learners
-        await self._learners.write_checkpoint(step)
+        await self._learners.ask("write", True, str(folder))
 
     def _spawn(
         self,
         kind: type[Actor],
         *peers: object,
-        number: int = 0,
+        suffix: str = "",
+        node: str = "",
         gpus: float = 0,
         computes: bool = False,
         **options: Any,
     ) -> Handle:
-        name, here = f"{kind.__name__}-{number}" if number else kind.__name__, ray.get_runtime_context().get_node_id()
+        name = kind.__name__ + suffix
+        self._spawned[name] += 1
+        options = {
+            "max_restarts": -1,
+            "runtime_env": {"env_vars": KEEP_FREED_MEMORY} if computes and not gpus else None,
+        } | options
         if not gpus:
-            options.setdefault("scheduling_strategy", NodeAffinitySchedulingStrategy(here, soft=False))
-            options["runtime_env"] = {"env_vars": KEEP_FREED_MEMORY} if computes else None
+            place = NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft=False)
+            options.setdefault("scheduling_strategy", place)
         remote: Any = ray.remote(self._stand_ins.get(kind.__name__, kind))
-        # The coordinator's slots bound the work.
-        actor = remote.options(name=name, num_cpus=0, num_gpus=gpus, max_concurrency=1 << 16, **options)
-        self._handles.append(Handle(name, actor.remote(self._setup, *peers), self._settings.patience))
-        return self._handles[-1]
+        # One that it replaces may not have given up its name yet.
+        listed = name if self._spawned[name] == 1 else f"{name}#{self._spawned[name]}"
+        # The stations' slots bound the work.
+        actor = remote.options(name=listed, num_cpus=0, num_gpus=gpus, max_concurrency=1 << 16, **options)
+        return Handle(name, actor.remote(self._setup, *peers), self._settings.patience)
 
 
 def cluster_hardware() -> Hardware:

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 
-from actors.base import Actor
 from actors.job import run_campaign
 from benchmarks.report import MODEL, options, report
 from campaign.file import read_campaign
@@ -27,19 +26,21 @@ from trees.records import as_tokens
 from trees.wire import pack, unpack
 
 
-def stand_ins(median: float) -> dict[str, type[Actor]]:
+def stand_ins(median: float) -> dict[str, type]:
+    from actors.base import Actor  # it imports Ray, which must wait for the session
+
     class TimedEngine(Actor):
         version = 0
 
-        async def start_embedded(self, *_: bytes) -> bytes:
-            return pack(0)
+        async def cache_tokens(self) -> bytes:
+            return pack(1 << 40)
 
         async def sample(self, packed: bytes) -> bytes:
             request: SampleRequest = unpack(packed)
             first = self.version
             await asyncio.sleep(median * random.Random(request.rollout).lognormvariate(0, 1))
             ids = as_tokens([100, request.end_ids[0]])
-            return pack(Sample(ids, np.full(2, -1, np.float32), as_tokens([first, self.version]), "end"))
+            return pack([Sample(ids, np.full(2, -1, np.float32), as_tokens([first, self.version]), "end"), 0.0])
 
         async def set_weights(self, version: int, weights: None) -> None:
             self.version = version
@@ -49,10 +50,14 @@ def stand_ins(median: float) -> dict[str, type[Actor]]:
             await asyncio.sleep(2 * median)
             return pack(UpdateReport(2 * median, 1.0, 0.0))
 
-        async def start(self, *_: bytes) -> bytes:
+        async def write(self, whole: bytes, folder: bytes) -> bytes:
+            Path(unpack(folder)).mkdir(parents=True)
             return pack(None)
 
-        weights = snapshot = write = start
+        async def load(self, *_: bytes) -> bytes:
+            return pack(None)
+
+        meeting = weights = snapshot = load
 
     return {"EngineActor": TimedEngine, "Learner": TimedLearner}
 
@@ -65,7 +70,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.run:
         plan = read_plan(read_campaign(Path(arguments.run[0]), arguments.run[1:]), "train")
-        return run_campaign(plan, training=True, stand_ins=stand_ins(arguments.median))
+        return run_campaign(plan, training=True, stand_ins=lambda: stand_ins(arguments.median))
     seconds, mixes = {}, []
     with tempfile.TemporaryDirectory() as name:
         tasks = (json.dumps({"prompt": f"Task {number}.", "score": "echo $RANDOM"}) for number in range(1000))

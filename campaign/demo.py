@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.inputs import below
-from campaign.ledger import write_whole
+from trees.storage import is_remote, location, write_whole
 
 CAMPAIGN = """\
 run_dir: ..
@@ -35,7 +35,7 @@ TEST_NAMES = "summary ticket poem orders guests story thesis scores"
 def write_demo(overrides: Sequence[str]) -> Path:
     """Write into the run's folder, and return the campaign file. Files already there are left as they are."""
     run_dir = dict(override.partition("=")[::2] for override in overrides).get("run_dir", "runs/demo")
-    folder = below(Path(), run_dir) / "inputs"
+    folder = below(Path(), "runs/demo" if is_remote(location(run_dir)) else run_dir) / "inputs"
     files = {
         "campaign.yaml": CAMPAIGN,
         "train.jsonl": _lines(chores("train", TRAIN_NAMES.split()), 200),

@@ -1,4 +1,4 @@
-"""Get a set of rollouts done: those in the ledger stand, the rest run in order, and faults are tried again."""
+"""Get a set of rollouts done: those in the ledger stand, the rest run, and faults are tried again."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,10 +14,9 @@ ATTEMPTS = 3
 
 class Dispatcher:
     def __init__(
-        self, roll_out: Callable[[Assignment], Awaitable[Summary]], slots: int, ledger: Ledger, progress: Progress
+        self, roll_out: Callable[[Assignment], Awaitable[Summary]], ledger: Ledger, progress: Progress
     ) -> None:
         self._roll_out, self._ledger, self._progress = roll_out, ledger, progress
-        self._slots = asyncio.Semaphore(slots)  # first come, first served
 
     async def finish(self, assignments: Sequence[Assignment]) -> list[Summary]:
         """The last attempt at each assignment, all of which belong to one update or evaluation."""
@@ -32,16 +31,11 @@ class Dispatcher:
             if (summary := Summary.of(self._ledger.rollout(name))).outcome != "fault":
                 return summary
             first += 1  # whatever stopped the run may have caused these faults, so they do not count
-        progress = self._progress
-        progress.queued += 1
-        async with self._slots:
-            progress.queued, progress.running = progress.queued - 1, progress.running + 1
-            for attempt in range(first, first + ATTEMPTS):
-                summary = await self._roll_out(replace(assignment, id=_name(assignment, attempt)))
-                progress.rollout(summary)
-                if summary.outcome != "fault":
-                    break
-            progress.running -= 1
+        for attempt in range(first, first + ATTEMPTS):
+            summary = await self._roll_out(replace(assignment, id=_name(assignment, attempt)))
+            self._progress.rollout(summary)
+            if summary.outcome != "fault":
+                break
         return summary
 
 

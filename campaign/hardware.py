@@ -137,11 +137,12 @@ def describe(layout: Layout, settings: Campaign, shape: Shape, hardware: Hardwar
     return lines
 
 
-def rollout_slots(harnesses: Sequence[Harness], contexts: float) -> int:
-    """As many as half the memory, the cores and the engines' caches bear.
+def node_slots(harnesses: Sequence[Harness]) -> int:
+    """As many rollouts at once as half of this node's memory bears, and its cores."""
+    heaviest = max(traits_of(harness).memory_mb for harness in harnesses) << 20
+    return max(2, min(psutil.virtual_memory().total // 2 // heaviest, 32 * (psutil.cpu_count() or 1)))
 
-    The caches hold so many full `contexts`, and a rollout's own tokens are taken as an eighth of one.
-    """
-    by_memory = psutil.virtual_memory().total // 2 // (max(traits_of(harness).memory_mb for harness in harnesses) << 20)
-    by_cache = int(8 * contexts) or by_memory
-    return max(2, min(by_memory, by_cache, 32 * (psutil.cpu_count() or 1)))
+
+def cache_slots(cache_tokens: int, context_length: int) -> int:
+    """As many as the engines' caches bear, if that is known: a rollout's own tokens are an eighth of a context."""
+    return 8 * cache_tokens // context_length or 1 << 30

@@ -1,4 +1,4 @@
-"""A run's folder. Every record is written once, whole or not at all.
+"""A run's folder, on a disk or in object storage. Every record is written once, whole or not at all.
 
 run.json                         the format's version, and the settings of the latest start
 rollouts/train-3/ID.msgpack      by split and step
@@ -8,22 +8,21 @@ checkpoints/step-000030/
 logs/, live.json, lock           what is going on now; none is needed for a resume
 """
 
-import fcntl
 import json
-import os
 import re
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from campaign.lock import Lock
 from campaign.summaries import Result, Update
-from learner.checkpoints import Checkpoints, sync
-from trees.errors import BadInput, Failure
+from learner.checkpoints import Checkpoints
+from trees.errors import BadInput
 from trees.records import Rollout, Split
+from trees.storage import location, remove, write_whole
 from trees.wire import pack, unpack
 
 FORMAT = 1
@@ -41,7 +40,11 @@ class Run(BaseModel):
 class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.checkpoints = Checkpoints(folder / "checkpoints")
+        self.checkpoints, self.lock = Checkpoints(folder / "checkpoints"), Lock(folder)
+
+    @classmethod
+    def at(cls, name: str) -> "Ledger":
+        return cls(location(name))
 
     def exists(self) -> bool:
         return (self.folder / "run.json").is_file()
@@ -65,9 +68,15 @@ class Ledger:
         with _reading(path := self._rollout_path(rollout_id)):
             return unpack(path.read_bytes())
 
+    def find_rollout(self, rollout_id: str) -> Rollout | None:
+        return self.rollout(rollout_id) if self._rollout_path(rollout_id).exists() else None
+
     def rollout_ids(self, split: Split | None = None, step: int | None = None) -> list[str]:
         """In order of step, with each evaluation after the update that it scores."""
-        files = self.folder.glob(f"rollouts/{split or '*'}-{'*' if step is None else step}/*.msgpack")
+        if split and step is not None:  # with no wildcard, nothing else is listed
+            files = (self.folder / f"rollouts/{split}-{step}").glob("*.msgpack")
+        else:
+            files = self.folder.glob(f"rollouts/{split or '*'}-*/*.msgpack")
         return sorted((path.stem for path in files), key=_order)
 
     def step(self) -> int:
@@ -75,6 +84,7 @@ class Ledger:
         return max((int(path.stem) for path in self.folder.glob("updates/[0-9]*.json")), default=0)
 
     def write_update(self, update: Update) -> None:
+        self.lock.check()
         write_whole(self.folder / f"updates/{update.step:06d}.json", update.model_dump_json().encode())
 
     def update(self, step: int) -> Update:
@@ -86,34 +96,20 @@ class Ledger:
     def evaluations(self) -> dict[int, Result]:
         return {int(p.stem): _read(p, Result) for p in sorted(self.folder.glob("evaluations/[0-9]*.json"))}
 
-    def write_live(self, live: dict[str, Any]) -> None:
-        write_whole(self.folder / "live.json", json.dumps(live).encode(), durable=False)
+    def best_step(self) -> int | None:
+        """Of the checkpoints, the one with the highest held-out reward, and the latest of equals."""
+        saved = self.checkpoints.steps()
+        scores = [(result.total.reward or 0.0, step) for step, result in self.evaluations().items() if step in saved]
+        return max(scores)[1] if scores else None
 
-    def live(self) -> dict[str, Any] | None:
-        """What the run is doing, or None if it is not running."""
-        if not (self.folder / "lock").exists():
-            return None
-        with open(self.folder / "lock") as lock:
-            if _try_lock(lock, fcntl.LOCK_SH):
-                return None
-        path = self.folder / "live.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """One writer at a time. The kernel lets go of the lock however its holder ends."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            lock = open(self.folder / "lock", "a")  # noqa: SIM115
-        except OSError as error:
-            raise BadInput(f"run_dir: {self.folder}: {error.strerror}") from error
-        with lock:
-            deadline = time.monotonic() + 1  # `status` holds it for an instant
-            while not _try_lock(lock, fcntl.LOCK_EX):
-                if time.monotonic() > deadline:
-                    raise BadInput(f"run_dir: another arborl is running in {self.folder}")
-                time.sleep(0.05)
-            yield
+    def prune(self, keep_checkpoints: int, keep_rollouts: int) -> None:
+        """Keep the latest checkpoints and the best, the latest rollouts, and every batch since a latest checkpoint."""
+        saved = self.checkpoints.steps()
+        self.checkpoints.prune(keep_checkpoints, [self.best_step() or 0])
+        last = min(saved[-keep_checkpoints:][0], saved[-1] - keep_rollouts)
+        for folder in (self.folder / "rollouts").glob("train-*") if last > 0 else ():
+            if int(folder.name.removeprefix("train-")) <= last:
+                remove(folder)
 
     def _rollout_path(self, rollout_id: str) -> Path:
         return self.folder / "rollouts" / "-".join(rollout_id.split("-")[:2]) / f"{rollout_id}.msgpack"
@@ -122,30 +118,6 @@ class Ledger:
 def _order(rollout_id: str) -> tuple[int, ...]:
     step, *rest = map(int, re.findall(r"\d+", rollout_id))
     return step, rollout_id.startswith("eval"), *rest
-
-
-def _try_lock(file: Any, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
-    scratch = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.write_bytes(content)
-        if durable:
-            sync(scratch)
-        scratch.replace(path)
-        if durable:
-            sync(path.parent)
-    except OSError as error:
-        with suppress(OSError):
-            scratch.unlink()
-        raise Failure(f"{path} could not be written: {error.strerror}") from error
 
 
 def _read(path: Path, model: type[Record]) -> Record:

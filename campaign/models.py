@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from campaign.inputs import below, read_text
@@ -9,6 +10,7 @@ from campaign.ledger import Ledger
 from trees.errors import BadInput
 from trees.model_folder import ORIGIN_FILE, ModelFolder, Precision
 from trees.shape import Shape
+from trees.storage import fetched, location
 
 DEFAULT_CONTEXT = 65536  # or the model's own limit, if that is less
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -16,7 +18,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 def find_model(name: str, folder: Path) -> Path | str:
     """A folder of weights, or else a hub name. Nothing is downloaded."""
-    path = below(folder, name).resolve()
+    path = location(name) if "://" in name else below(folder, name).resolve()
     if Ledger(path).exists():
         checkpoints = Ledger(path).checkpoints
         if not checkpoints.steps():
@@ -35,14 +37,29 @@ def fetch_model(
     if isinstance(source, str):
         path, name = _download(source, revision), source
     else:
-        path, name = source, _read_json(source / ORIGIN_FILE)["name"] if (source / ORIGIN_FILE).exists() else ""
+        path = fetched(source)
+        name = _read_json(path / ORIGIN_FILE)["name"] if (path / ORIGIN_FILE).exists() else ""
     config = _read_json(path / "config.json")
     limit = (config.get("text_config") or config).get("max_position_embeddings") or config.get("n_positions")
     if context_length and limit and context_length > limit:
         raise BadInput(f"context_length: {context_length} is more than the model's own limit of {limit}")
     return ModelFolder(
-        path, context_length or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT), precision, name, Shape.of(config)
+        path,
+        context_length or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT),
+        precision,
+        name,
+        Shape.of(config),
+        "" if source == path else str(source),
     )
+
+
+def on_this_node(model: ModelFolder, address: str) -> ModelFolder:
+    if model.path.exists():
+        return model
+    if not model.origin:
+        raise BadInput(f"model: the node {address} does not see {model.path}. Put it on a shared mount, or in s3://")
+    remote = "://" in model.origin
+    return replace(model, path=fetched(location(model.origin)) if remote else _download(model.origin, model.path.name))
 
 
 def _download(name: str, revision: str | None) -> Path:

@@ -39,7 +39,10 @@ def model_of(plan: Plan, revision: str | None = None) -> ModelFolder:
 
 
 def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> None:
-    advice = "Put that back to resume it, or choose another run_dir"
+    advice = (
+        "Put that back to resume it, or choose another run_dir. A resume may change steps, learning_rate, eval_every, "
+        "limits, the judge, and the sections sandbox, engine and learner, but for learner.lora_rank"
+    )
     if not training:
         advice = "Give this evaluation a folder of its own, such as run_dir=runs/scores"
     for key, value in plan.identity().items():

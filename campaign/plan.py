@@ -21,6 +21,7 @@ from sandboxes.harness import Harness, Program, installs_of, traits_of
 from sandboxes.installs import Install
 from trees.lineage import digest
 from trees.records import Split
+from trees.storage import is_remote
 from trees.wire import pack, record
 
 DEFAULT_TIMEOUT = 900.0
@@ -90,8 +91,8 @@ class Plan:
         """What cannot change within a run, since the rollouts already made would then mean something else."""
         settings = self.settings
         return {name: getattr(settings, name) for name in FIXED} | {
-            "model": self.model
-            if isinstance(self.model, str)
+            "model": str(self.model)
+            if isinstance(self.model, str) or is_remote(self.model) or is_remote(settings.run_dir)
             else os.path.relpath(self.model, settings.run_dir.resolve()),
             "harnesses": [harness.name for harness in self.harnesses],
             "harness weights": [harness.weight for harness in self.harnesses],

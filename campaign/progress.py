@@ -1,6 +1,7 @@
 """What a run says as it goes: a live display in a terminal, and plain lines elsewhere."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -18,7 +19,8 @@ class Progress(ExitStack):
         super().__init__()
         self.steps, self.step = steps, 0
         self.waiting_for = "the start"
-        self.queued = self.running = 0
+        self.queued = self.running = self.nodes = 0
+        self.listeners: list[Callable[[Result], None]] = []
         self._outcomes = Counter[str]()
         self._said: set[str] = set()
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -30,7 +32,12 @@ class Progress(ExitStack):
         return self
 
     def live(self) -> dict[str, Any]:
-        return {"waiting_for": self.waiting_for, "rollouts_running": self.running, "rollouts_queued": self.queued}
+        return {
+            "waiting_for": self.waiting_for,
+            "rollouts_running": self.running,
+            "rollouts_queued": self.queued,
+            "nodes": self.nodes,
+        }
 
     def say(self, line: str) -> None:
         self._console.print(printable(line))
@@ -44,10 +51,15 @@ class Progress(ExitStack):
 
     def update(self, update: Update) -> None:
         self.step = update.step
-        self.say(update_line(update, self.steps))
+        self._tell(update, update_line(update, self.steps))
 
     def evaluation(self, result: Result) -> None:
-        self.say(evaluation_line(result))
+        self._tell(result, evaluation_line(result))
+
+    def _tell(self, result: Result, line: str) -> None:
+        self.say(line)
+        for listener in self.listeners:
+            listener(result)
 
     def _draw(self) -> Table:
         grid = Table.grid(padding=(0, 1))

@@ -30,6 +30,7 @@ class Episode:
     output: str
     calls: tuple[Call, ...]
     seconds: float
+    engine_seconds: float
 
 
 def task_job(task: Task, timeout: float, sandbox: Sandbox) -> Job:
@@ -63,8 +64,10 @@ async def run_episode(
         capture = await proxy.close(access.key)
     if capture.fault:
         outcome, detail = "fault", capture.fault
+    elif capture.interrupted and outcome == "crashed":
+        outcome, detail = "fault", f"{detail}, after the proxy was restarted"
     calls = filter_calls(capture.calls, harness.train)
-    return Episode(outcome, detail, output, calls, time.monotonic() - started), workspace
+    return Episode(outcome, detail, output, calls, time.monotonic() - started, capture.seconds), workspace
 
 
 async def score_episode(task: Task, episode: Episode, workspace: bytes, sandbox: Sandbox, judge: Judge | None) -> Score:
@@ -118,6 +121,8 @@ def assemble(assignment: Assignment, episode: Episode, score: Score) -> Rollout:
         episode.output,
         score.output[-KEPT_OUTPUT:],
         episode.seconds,
+        episode.engine_seconds,
+        score.seconds,
     )
 
 

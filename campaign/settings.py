@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, PlainValidator, model_validator
 
 from grading.settings import JudgeSettings
 from learner.settings import LearnerSettings
@@ -13,6 +13,16 @@ from sandboxes.settings import SandboxSettings, ServerName, VariableName
 from trees.filters import Train
 from trees.model_folder import Precision
 from trees.sections import AnyCase, OneOrMany, Section
+from trees.storage import location
+
+
+def _location(value: object) -> Path:
+    if isinstance(value, dict | list):
+        raise ValueError("it should be a folder, or a URL such as s3://bucket/run")
+    return location(value)
+
+
+Location = Annotated[Path, PlainValidator(_location), PlainSerializer(str, when_used="json")]
 
 
 class ProgramSettings(Section):
@@ -52,7 +62,7 @@ class HarnessSettings(ProgramSettings):
 
 
 class WarmStart(Section):
-    runs: Annotated[list[Path], OneOrMany] = Field(default_factory=list)  # their rollouts, by any model
+    runs: Annotated[list[Location], OneOrMany] = Field(default_factory=list)  # their rollouts, by any model
     tasks: Path | None = None  # their solutions, played through each preset
     min_reward: float = 1.0
     epochs: int = Field(1, ge=1)
@@ -61,7 +71,7 @@ class WarmStart(Section):
 
 
 class Campaign(Section):
-    run_dir: Path
+    run_dir: Location
     model: str = Field(min_length=1)
     harnesses: Annotated[list[HarnessSettings], OneOrMany] = Field(min_length=1)
     tasks: Path | None = None
@@ -86,6 +96,8 @@ class Campaign(Section):
     context_length: int | None = Field(None, ge=2, le=1 << 24)
     dtype: Annotated[Precision, AnyCase] = "auto"
     timeout: float | None = Field(None, gt=0)  # None takes the task's own, or else 900 seconds
+    keep_rollouts: int = Field(200, ge=0)  # updates whose rollouts are kept
+    wandb: str | None = None  # a project at Weights & Biases
     patience: float = Field(7200.0, gt=0)  # seconds to wait for any one piece of work before giving up
 
     sandbox: SandboxSettings = SandboxSettings()

@@ -1,6 +1,8 @@
 """All that a worker is told of a campaign, and the parts that it builds from that, with or without Ray."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from campaign.settings import Campaign
 from grading.judge import Judge
@@ -40,6 +42,7 @@ class Setup:
     settings: Campaign
     model: ModelFolder
     secrets: Secrets
+    identity: dict[str, Any] = field(default_factory=dict)  # as in the run's folder
 
     @property
     def sampling(self) -> Sampling:
@@ -52,7 +55,7 @@ class Setup:
         judge = self.settings.judge
         return Judge(Endpoint(judge, judge.model, self.secrets.judge_key)) if judge else None
 
-    def recorder(self, engine: Engine | None) -> Recorder:
+    def recorder(self, engine: Engine | None, journals: Path | None = None) -> Recorder:
         """With no engine, the model is a hosted one."""
         from proxy.rendering.load import load_renderer
         from proxy.tokens import TokenResponder
@@ -63,4 +66,4 @@ class Setup:
         else:
             endpoint = Endpoint(self.settings.engine, self.settings.model, self.secrets.engine_key)
             responder = HostedResponder(endpoint, self.sampling)
-        return Recorder(responder, self.secrets.variables)
+        return Recorder(responder, self.secrets.variables, journals)

@@ -5,14 +5,16 @@ from pathlib import Path
 from shlex import join, quote
 from typing import Any
 
+from campaign.health import bottleneck
 from campaign.ledger import Ledger
 from campaign.progress import counted, evaluation_line, update_line
+from trees.storage import is_remote, location
 
 RECENT = 10  # updates, over which rates are taken
 
 
 def status(ledger: Ledger) -> dict[str, Any]:
-    settings, step, live = ledger.run().settings, ledger.step(), ledger.live()
+    settings, step, live = ledger.run().settings, ledger.step(), ledger.lock.live()
     updates, evaluations = [ledger.update(k) for k in range(1, step + 1)], ledger.evaluations()
     saved = ledger.checkpoints.steps()
     finished = step >= settings["steps"] and step in (0, *saved) and (step in evaluations or not settings["eval_tasks"])
@@ -22,6 +24,7 @@ def status(ledger: Ledger) -> dict[str, Any]:
         dropped.update(update.counts.dropped_tokens)
     recent = updates[-RECENT:]
     seconds = sum(update.seconds for update in recent)
+    stage, advice = bottleneck(recent, settings["max_staleness"]) if recent else (None, None)
     return {
         "state": "running" if live is not None else "finished" if finished else "stopped",
         "step": step,
@@ -34,11 +37,14 @@ def status(ledger: Ledger) -> dict[str, Any]:
         ],
         "seconds_per_update": seconds / len(recent) if recent else None,
         "rollouts_per_second": sum(len(update.rollouts) for update in recent) / seconds if recent else None,
+        "bottleneck": stage,
+        "advice": advice,
         "outcomes": outcomes,
         "trained_tokens": sum(update.counts.trained_tokens for update in updates),
         "policy_updates": sum(update.learner.moved for update in updates),
         "dropped_tokens": dropped,
         "checkpoint": str(ledger.checkpoints.path(saved[-1])) if saved else None,
+        "best_checkpoint": str(ledger.checkpoints.path(best)) if (best := ledger.best_step()) else None,
     } | (live or {})
 
 
@@ -47,11 +53,14 @@ def status_text(ledger: Ledger) -> str:
     lines = [now["state"] + (f", {now['step']} of {now['steps']} updates made" if now["steps"] else "")]
     if "waiting_for" in now:
         lines += [f"waiting for {now['waiting_for']}"]
-        lines += [f"rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued"]
+        lines += [
+            f"rollouts: {now['rollouts_running']} running, {now['rollouts_queued']} queued, on {now['nodes']} nodes"
+        ]
     if now["step"]:
         lines += [
             update_line(ledger.update(now["step"]), now["steps"]),
             f"rate: {now['seconds_per_update']:.1f} s an update, {now['rollouts_per_second']:.2f} rollouts a second",
+            f"bottleneck: {now['bottleneck']}. {now['advice']}",
             f"outcomes: {counted(now['outcomes'])}",
             f"tokens: {now['trained_tokens']} trained; dropped: {counted(now['dropped_tokens']) or 'none'}",
         ]
@@ -70,7 +79,9 @@ def closing_text(run_dir: Path, arguments: list[str]) -> str:
     if now["step"] and not now["trained_tokens"]:
         lines += ["The model has not changed: no group had both better and worse rollouts to learn from."]
     if now["checkpoint"]:
-        lines += [f"The model is in {_short(Path(now['checkpoint']))}, and `from_pretrained` loads it."]
+        lines += [f"The model is in {_short(location(now['checkpoint']))}, as `from_pretrained` takes it."]
+    if now["best_checkpoint"] not in (None, now["checkpoint"]):
+        lines += [f"The best on the held-out tasks is in {_short(location(now['best_checkpoint']))}."]
     kept = [argument for argument in arguments if not argument.startswith("steps=")]
     tries = {
         f"arborl show {run}": "read a rollout",
@@ -83,5 +94,7 @@ def closing_text(run_dir: Path, arguments: list[str]) -> str:
 
 
 def _short(path: Path) -> str:
+    if is_remote(path):
+        return str(path)
     path = path.resolve()
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -26,11 +26,22 @@ class Summary:
     calls: int
     steps: int  # the calls of the agent itself, less its retries and side calls
     detail: str
+    seconds: dict[str, float]  # in the engine, the harness and the verifier
+    queued: float = 0.0  # seconds that it waited for a slot
 
     @classmethod
     def of(cls, rollout: Rollout) -> "Summary":
         counts = len(rollout.calls), sum(not call.dropped for call in rollout.calls)
-        return cls(rollout.id, rollout.task, rollout.harness, rollout.outcome, rollout.reward, *counts, rollout.detail)
+        harness = max(0.0, rollout.seconds - rollout.engine_seconds)
+        seconds = {"engine": rollout.engine_seconds, "harness": harness, "verifier": rollout.verifier_seconds}
+        return cls(
+            rollout.id, rollout.task, rollout.harness, rollout.outcome, rollout.reward, *counts, rollout.detail, seconds
+        )
+
+
+def time_spent(summaries: Sequence[Summary]) -> dict[str, float]:
+    parts = {part: fmean(summary.seconds[part] for summary in summaries) for part in summaries[0].seconds}
+    return {"slots": fmean(summary.queued for summary in summaries)} | parts
 
 
 class Tally(BaseModel):
@@ -75,5 +86,7 @@ class Update(Result):
     rollouts: list[str]  # those that its batch took
     learning_rate: float
     seconds: float  # since the update before
+    waits: dict[str, float]  # of those, how long the coordinator waited for each stage
+    spent: dict[str, float]  # the mean seconds of one of its rollouts, by where
     counts: BatchCounts
     learner: UpdateReport

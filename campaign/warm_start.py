@@ -20,6 +20,7 @@ from sandboxes.harness import traits_of
 from trees.errors import BadInput
 from trees.model_folder import ModelFolder
 from trees.records import Rollout
+from trees.storage import fetched, is_remote
 
 
 def warm_model(plan: Plan, setup: Setup) -> ModelFolder:
@@ -34,7 +35,8 @@ def warm_model(plan: Plan, setup: Setup) -> ModelFolder:
                 raise BadInput("warm_start: no rollout scored min_reward on a task that is not held out")
             print(f"warm start: training on {len(chosen)} rollouts", flush=True)
             process.submit(_train, setup, chosen, ledger.folder).result()
-    return replace(setup.model, path=ledger.checkpoints.path(1))
+    folder = ledger.checkpoints.path(1)
+    return replace(setup.model, path=fetched(folder), origin=str(folder) if is_remote(folder) else "")
 
 
 def _check_fit(setup: Setup) -> None:
@@ -99,5 +101,6 @@ def _train(setup: Setup, chosen: list[tuple[Path, str]], folder: Path) -> None:
         rollouts = (calls_of(Ledger(run).rollout(rollout_id)) for run, rollout_id in order)
         loss = imitate(trainer, rollouts, warm.batch_size, warm.learning_rate)
         print(f"warm start: epoch {epoch}/{warm.epochs}, loss {loss:.3f} a token", flush=True)
-    with Ledger(folder).checkpoints.writing(1, keep=1) as checkpoint:
-        Snapshot().add_model(trainer.policy, setup.model, torch.float32).write(checkpoint)
+    checkpoints = Ledger(folder).checkpoints
+    Snapshot().add_model(trainer.policy, setup.model, torch.float32).write(filled := checkpoints.begin(1))
+    checkpoints.commit(filled, 1)

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from sandboxes.job import PYTHON, SUPPORT, Finished, Job, Place, SandboxFault
+from sandboxes.job import PYTHON, SUPPORT, Finished, Job, Place, SandboxFault, WorkspaceGone
 from sandboxes.sandbox import Sandbox
 from trees.messages import Message
 from trees.wire import record
@@ -34,6 +34,7 @@ class Score:
     reward: float | None  # None if the scorer failed
     output: str
     broke_scorer: bool = False
+    seconds: float = 0.0
 
 
 @cache
@@ -91,6 +92,8 @@ async def score_once(
     )
     try:
         return _score(verifier, await sandbox.run(job))
+    except WorkspaceGone:
+        raise
     except SandboxFault as fault:
         return Score(None, str(fault))
 

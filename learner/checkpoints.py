@@ -1,46 +1,54 @@
 """Where checkpoints lie, and how one appears or goes in a single step."""
 
-import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Collection
 from pathlib import Path
+
+from trees.storage import is_remote, remove, sync, write_whole
+
+WHOLE = "whole"  # object storage cannot rename, so there this file is written last and removed first
 
 
 class Checkpoints:
-    """`step-N` folders. One that exists is whole; anything else here is debris from a crash."""
+    """`step-N` folders. Whatever `steps` does not list is debris from a crash."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def steps(self) -> list[int]:
-        names = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))
-        return sorted(int(name) for name in names if name.isdigit())
+        paths = (
+            (p.parent for p in self.folder.glob(f"step-*/{WHOLE}"))
+            if is_remote(self.folder)
+            else self.folder.glob("step-*")
+        )
+        return sorted(int(name) for name in (path.name.removeprefix("step-") for path in paths) if name.isdigit())
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step:06d}"
 
-    @contextmanager
-    def writing(self, step: int, keep: int) -> Iterator[Path]:
-        """Yield a folder to fill. Older checkpoints go only once the new one is safely on disk."""
-        scratch = self.folder / ".partial"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        try:
-            yield scratch
-            for path in [*scratch.rglob("*"), scratch]:
-                sync(path)
-            scratch.rename(self.path(step))
-            sync(self.folder)
-            for old in self.steps()[:-keep]:
-                shutil.rmtree(self.path(old).rename(scratch))
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+    def begin(self, step: int) -> Path:
+        """A folder to fill, and then `commit`."""
+        whole = set(map(self.path, self.steps()))
+        for debris in set(self.folder.glob("step-*" if is_remote(self.folder) else ".partial*")) - whole:
+            remove(debris)
+        return self.path(step) if is_remote(self.folder) else self._scratch()
 
+    def commit(self, filled: Path, step: int) -> None:
+        if is_remote(filled):
+            write_whole(filled / WHOLE, b"")
+            return
+        for path in [*filled.rglob("*"), filled]:
+            sync(path)
+        filled.rename(self.path(step))
+        sync(self.folder)
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def prune(self, keep: int, spare: Collection[int] = ()) -> None:
+        """All but the latest `keep`, and those to `spare`."""
+        for old in (self.path(step) for step in self.steps()[:-keep] if step not in spare):
+            if is_remote(old):
+                (old / WHOLE).unlink()
+            remove(old if is_remote(old) else old.rename(self._scratch()))
+
+    def _scratch(self) -> Path:
+        """Each has a name of its own, so a writer that we have given up on cannot touch a later one."""
+        return self.folder / f".partial-{secrets.token_hex(4)}"

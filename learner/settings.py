@@ -16,6 +16,7 @@ class LearnerSettings(Section):
     minibatches: int = Field(1, ge=1)  # optimiser steps in each epoch over a batch
     epochs: int = Field(1, ge=1)
     max_grad_norm: float = Field(1.0, gt=0)
+    max_sampler_gap: float = Field(0.5, gt=0)
     weight_decay: float = Field(0.0, ge=0)
     schedule: Annotated[Literal["constant", "linear", "cosine"], AnyCase] = "constant"
     warmup_steps: int = Field(0, ge=0)

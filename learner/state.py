@@ -20,12 +20,12 @@ from transformers import AutoTokenizer
 from transformers.core_model_loading import revert_weight_conversion
 
 from learner import ranks
-from learner.checkpoints import sync
 from learner.network import Network
 from learner.update import Trainer
 from trees.errors import BadInput
 from trees.lora import ADAPTER, ALPHA
 from trees.model_folder import ORIGIN_FILE, ModelFolder
+from trees.storage import filling, sync
 
 Named = Iterable[tuple[str, Tensor]]
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
@@ -38,7 +38,11 @@ class Snapshot:
     tensors: dict[str, dict[str, Tensor]] = field(default_factory=dict)  # by file
     writers: list[Callable[[Path], object]] = field(default_factory=list)  # of the small files
 
-    def write(self, folder: Path) -> None:
+    def write(self, destination: Path) -> None:
+        with filling(destination) as folder:
+            self._write(folder)
+
+    def _write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for name in list(self.tensors):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from proxy.chat import Chat, Refusal, Reply, Tool
+from proxy.journal import Journal
 from proxy.rendering.renderer import Prompt, Turn
 from proxy.responder import Answer, Responder, Ticket
 from trees.filters import UNDELIVERED, SideSign
 from trees.lineage import Lineage, Trace, digest
 from trees.messages import Message, shared_messages
-from trees.records import Call, Tokens, as_tokens, common_length, messages_of, tokens_of
+from trees.records import Call, Tokens, as_tokens, common_length, messages_of, tokens_of, tools_of
 from trees.wire import record
 
 MAX_CALLS = 2000  # in one rollout
@@ -27,6 +28,8 @@ MAX_CALLS = 2000  # in one rollout
 class Capture:
     calls: tuple[Call, ...]
     fault: str  # empty, unless we failed the agent
+    seconds: float = 0.0  # that the agent spent waiting for replies
+    interrupted: bool = False  # by a restart of the proxy
 
 
 @dataclass(eq=False)
@@ -50,17 +53,37 @@ class Session:
         side_signs: Sequence[SideSign] = (),
         secrets: Mapping[str, str] | None = None,
         group: str = "",
+        journal: Journal | None = None,
     ) -> None:
         self.calls: list[Call] = []
         self.secrets, self.count_tokens = secrets or {}, responder.count_tokens
         self._responder, self._side_signs, self._seeds = responder, side_signs, random.Random(seed)
-        self._lineage, self._names = Lineage(), (group, seed or "")
+        self.seed, self._group, self._lineage, self._journal = seed or "", group, Lineage(), journal
+        self._seconds, self._interrupted = 0.0, False
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
         self._tools: list[list[Tool]] = []  # of each call
         self._last: tuple[Tokens, list[Message]] = as_tokens([]), []
         self._pending: set[Pending] = set()
         self._closed, self._fault = False, ""
         self._waited = self._waited_until = 0.0
+
+    def restore(self, entries: Sequence[Call | int | str], idle_seconds: float) -> None:
+        """From its journal: each call, the number of each that was delivered, and any fault.
+
+        The next prompt is rendered whole, so its tokens may fork from the earlier ones, as after an edit.
+        """
+        for entry in entries:
+            if isinstance(entry, Call):
+                self.calls.append(entry)
+                self._tools.append(tools_of(self.calls, len(self.calls) - 1))
+                self._seeds.getrandbits(63)
+            elif isinstance(entry, int):
+                self._mark_delivered(entry)
+            else:
+                self._fault = entry
+        if self.calls:
+            self._last = tokens_of(self.calls, len(self.calls) - 1), messages_of(self.calls, len(self.calls) - 1)
+        self._waited, self._interrupted = idle_seconds, True
 
     def start(self, chat: Chat, headers: Mapping[str, str] | None = None) -> Pending:
         if self._closed:
@@ -73,7 +96,7 @@ class Session:
                 messages[position] = replace(messages[position], reasoning=reasoning)
         side = next((sign.kind for sign in self._side_signs if sign.marks(headers or {}, messages)), "")
         pending = Pending(token_hex(8), replace(chat, messages=messages), trace, side)
-        ticket = Ticket(pending.id, self._seeds.getrandbits(63), *self._names)
+        ticket = Ticket(pending.id, self._seeds.getrandbits(63), self._group, self.seed)
         answer = self._responder.respond(ticket, pending.chat, self._turns(trace))
         pending.task = asyncio.create_task(self._finish(pending, answer))
         self._pending.add(pending)
@@ -82,8 +105,8 @@ class Session:
 
     def deliver(self, pending: Pending) -> None:
         """The reply has been written to a live connection, so it can train and be echoed."""
-        call = self.calls[pending.index] = replace(self.calls[pending.index], dropped=None)
-        self._lineage.add(pending.index, pending.trace, call.reply)
+        self._note(pending.index)
+        self._mark_delivered(pending.index)
         if pending.answer.as_sampled:
             self._marks[pending.index] = pending.answer.prompt.mark
 
@@ -102,7 +125,17 @@ class Session:
     async def close(self) -> Capture:
         self._closed = True
         await asyncio.gather(*map(self.abandon, self._pending))
-        return Capture(tuple(self.calls), self._fault)
+        if self._journal:
+            self._journal.remove()
+        return Capture(tuple(self.calls), self._fault, self._seconds, self._interrupted)
+
+    def _mark_delivered(self, index: int) -> None:
+        call = self.calls[index] = replace(self.calls[index], dropped=None)
+        self._lineage.add(index, call.request, call.reply)
+
+    def _note(self, entry: Call | int | str) -> None:
+        if self._journal:
+            self._journal.add(entry)
 
     def _turns(self, trace: Trace) -> Iterator[Turn]:
         for position, index in reversed(trace.intact.items()):
@@ -125,10 +158,12 @@ class Session:
             return refusal
         except Exception as error:  # whatever it was, the agent did not cause it
             self._fault = f"the engine failed: {error}"
+            self._note(self._fault)
             return Refusal("the model's engine failed", 503)
         until = started + answer.sample.waited  # calls that wait side by side count once
         self._waited += max(0.0, until - max(started, self._waited_until))
         self._waited_until = max(self._waited_until, until)
+        self._seconds += time.monotonic() - started
         self._record(pending)
         return Refusal("this rollout has finished", 401) if answer.sample.finish == "cancelled" else answer.reply
 
@@ -160,6 +195,7 @@ class Session:
             routes=sample.routes,
         )
         pending.index = len(self.calls)
+        self._note(call)
         self.calls.append(call)
         self._last = np.concatenate([ids, sample.ids]), [*chat.messages, call.reply]
         self._tools.append(self._tools[base] if base is not None and same_tools else chat.tools)

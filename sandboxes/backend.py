@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
-from sandboxes.installs import CACHE
 from sandboxes.job import HOME, Job
 from sandboxes.supervision import Line
 from trees.lineage import digest
+from trees.storage import CACHE
 
 ENV = {"HOME": HOME, "USER": "agent", "LANG": "C.UTF-8"}
 PROGRAMS = "/opt/arborl/programs"

@@ -19,7 +19,7 @@ from docker.types import LogConfig, Mount
 from sandboxes import installs
 from sandboxes.backend import ENV, PROGRAMS, SUPERVISOR, Limits, Started, memory_folders, programs
 from sandboxes.images import Images
-from sandboxes.job import Image, Job, SandboxFault
+from sandboxes.job import Image, Job, SandboxFault, WorkspaceGone
 from sandboxes.settings import SandboxSettings
 from sandboxes.supervision import Line
 
@@ -41,13 +41,15 @@ class Docker:
                 f"no Docker engine answers at {os.environ.get('DOCKER_HOST', 'its usual socket')}. Start one"
             ) from error
         self._api, self._settings, self._label = self._client.api, settings, label
-        self.images = Images(self._client, settings.image_gb * 1e9)
+        self.images = Images(self._client, settings.image_gb * 1e9, label)
         self._holding: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def start(self, job: Job, limits: Limits) -> AsyncIterator[Started]:
         place, kept, over_disk = job.place, False, asyncio.Event()
         inherited = place.whole and bool(job.workspace)
+        if inherited and not await self._is_running(job.workspace.decode()):
+            raise WorkspaceGone("the rollout's container went before it was graded")
         container = job.workspace.decode() if inherited else await self._create(job, limits)
         tasks, errors = list[asyncio.Task[None]](), bytearray()
 

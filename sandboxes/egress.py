@@ -16,6 +16,7 @@ from ipaddress import IPv6Address, ip_address, ip_network
 import psutil
 
 from sandboxes.job import EGRESS_PORT, PROXY_PORT, Job
+from sandboxes.relay import relay
 from sandboxes.supervision import Channel, Route
 
 LOOPBACK = ("localhost", "127.0.0.1")
@@ -44,7 +45,7 @@ class Egress:
             self.env = {"http_proxy": url, "https_proxy": url, "no_proxy": ",".join(LOOPBACK)}
             self.env |= {name.upper(): value for name, value in self.env.items()}
         if job.proxy_port:
-            self.routes[PROXY_PORT] = partial(_to_proxy, job.proxy_port)
+            self.routes[PROXY_PORT] = partial(relay, job.proxy_port)
 
     async def _direct(self, port: int, channel: Channel) -> None:
         await channel.join(*await self._connect("127.0.0.1", port, named=True))
@@ -120,10 +121,6 @@ def _ports_of_ray() -> set[int]:
 
 def _resolve(host: str) -> list[str]:
     return [str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)]
-
-
-async def _to_proxy(port: int, channel: Channel) -> None:
-    await channel.join(*await asyncio.open_connection("127.0.0.1", port))
 
 
 def _answer(status: str, text: str) -> bytes:

@@ -8,9 +8,10 @@ from pathlib import Path
 from docker import DockerClient
 from docker.errors import APIError, BuildError, DockerException, ImageNotFound
 
-from sandboxes.installs import CACHE
+from sandboxes.contexts import local_folder
 from sandboxes.job import Image, SandboxFault
 from trees.lineage import digest
+from trees.storage import CACHE
 
 AT_ONCE = 4
 
@@ -18,8 +19,8 @@ AT_ONCE = 4
 class Images:
     """Only images that we built or pulled are ever evicted. Each has a marker file, dated at its last use."""
 
-    def __init__(self, client: DockerClient, budget_bytes: float) -> None:
-        self._client, self._budget = client, budget_bytes
+    def __init__(self, client: DockerClient, budget_bytes: float, run: str = "") -> None:
+        self._client, self._budget, self._run = client, budget_bytes, run
         self._markers = CACHE / "images" / digest(client.info()["ID"])[:12]
         self._fetching: dict[Image, asyncio.Task[str]] = {}
         self._slots = asyncio.Semaphore(AT_ONCE)
@@ -32,7 +33,10 @@ class Images:
 
     async def _ensure(self, image: Image) -> str:
         try:
-            name = image.name or f"arborl-task:{await asyncio.to_thread(_context_digest, Path(image.context))}"
+            name = (
+                image.name
+                or f"arborl-task:{await asyncio.to_thread(_context_digest, local_folder(image.context, self._run))}"
+            )
             if not await asyncio.to_thread(self._touch, name):
                 async with self._slots:
                     await asyncio.wait_for(asyncio.to_thread(self._fetch, image, name), image.build_timeout)
@@ -59,7 +63,7 @@ class Images:
     def _fetch(self, image: Image, name: str) -> None:
         """The SDK takes credentials from Docker's own configuration."""
         if image.context:
-            self._client.images.build(path=image.context, tag=name, forcerm=True, rm=True)
+            self._client.images.build(path=str(local_folder(image.context, self._run)), tag=name, forcerm=True, rm=True)
         else:
             self._client.images.pull(name)
         self._markers.mkdir(parents=True, exist_ok=True)

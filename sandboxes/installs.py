@@ -9,27 +9,18 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 from trees.errors import Failure
 from trees.lineage import digest
+from trees.storage import CACHE
 from trees.wire import record
 
 NODE = ("nodejs 24.16.*",)
 PYTHON = ("python 3.12.*", "pip")
 ARM = platform.machine() in ("arm64", "aarch64")
 INSTALL_SECONDS = 1800
-
-
-def cache_folder() -> Path:
-    """Root's sandboxes run as nobody, who cannot enter root's home."""
-    shared = os.geteuid() == 0 and sys.platform == "linux"
-    return Path("/var/cache" if shared else os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "arborl")
-
-
-CACHE = Path(os.environ.setdefault("ARBORL_CACHE", str(cache_folder())))  # a private Ray's actors have another home
 
 
 @record

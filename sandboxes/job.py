@@ -21,6 +21,10 @@ class SandboxFault(Exception):
     """The sandbox failed, and what ran in it is not to blame."""
 
 
+class WorkspaceGone(SandboxFault):
+    """A container went, with the process that held it, before it was graded."""
+
+
 def inside_workspace(name: str) -> str:
     path = PurePosixPath(name)
     if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in name or name.endswith("/"):

@@ -48,7 +48,7 @@ class Sandbox:
         never: Iterable[tuple[str, int]] = (),
     ) -> None:
         self.settings, self.variables = settings, dict(variables or {})
-        self._label, self._never = label or f"process {os.getpid()}", list(never)
+        self.label, self._never = label or f"process {os.getpid()}", list(never)
         self._slots: AbstractAsyncContextManager[object] = nullcontext()
 
     def limit(self, jobs: int) -> None:
@@ -59,7 +59,7 @@ class Sandbox:
     def docker(self) -> "Docker":
         from sandboxes.containers import Docker
 
-        return Docker(self.settings, self._label)
+        return Docker(self.settings, self.label)
 
     async def require(self, images: bool = False, installs: Iterable[Install] = ()) -> None:
         """Settle on a backend that works, or say how to get one. Only then is anything downloaded."""

@@ -22,7 +22,8 @@ VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 class SandboxSettings(Section):
     backend: Annotated[Literal["auto", "bubblewrap", "docker"], AnyCase] = "auto"
-    slots: int | None = Field(None, ge=1)  # rollouts that run at once; None follows the hardware
+    slots: int | None = Field(None, ge=1)  # rollouts that run at once on a node; None follows its hardware
+    nodes: int = Field(0, ge=0)  # to ask an autoscaler for
     memory_mb: int = Field(4096, ge=32)
     disk_mb: int = Field(1024, ge=1, le=2000)  # for the workspace, and as much again for /tmp
     processes: int = Field(512, ge=8)  # threads count too

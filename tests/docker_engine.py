@@ -10,8 +10,8 @@ from pathlib import Path
 import docker
 import pytest
 
-from sandboxes.installs import CACHE
 from tests.jobs import until
+from trees.storage import CACHE
 
 IMAGE = "arborl-test-base:latest"
 NO_NETWORK = ["--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false"]

@@ -20,10 +20,10 @@ def isolated(*command):
     return ["unshare", "--net", *as_user, "sh", "-c", script, "isolated", *map(str, command)]
 
 
-def start(folder, *arguments, program=ARBORL, env=None):
+def start(folder, *arguments, program=ARBORL, env=None, **streams):
     env = os.environ | {"HF_HUB_OFFLINE": "1"} | (env or {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return psutil.Popen(isolated(*program, *arguments), cwd=folder, env=env, **pipes)
+    return psutil.Popen(isolated(*program, *arguments), cwd=folder, env=env, **pipes | streams)
 
 
 def arborl(folder, *arguments, status=0, seconds=380, **options):
@@ -41,11 +41,11 @@ def exported(folder, run="run"):
     return [json.loads(line) for line in arborl(folder, "export", run).splitlines()]
 
 
-def until(condition, what, seconds=200):
+def until(condition, what, seconds=200, pause=0.05):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"waited {seconds} s for {what() if callable(what) else what}"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -65,3 +65,7 @@ def named(job, text):
             return " ".join(process.cmdline()).startswith(text)
 
     return list(filter(matches, job.children(recursive=True)))
+
+
+def actor(job, name):
+    return next(iter(named(job, f"ray::{name}")), None)

@@ -1,4 +1,4 @@
-"""The two failures that reach a user as a message, and never as a traceback."""
+"""The failures that reach a user as a message, and never as a traceback."""
 
 
 class BadInput(Exception):
@@ -7,3 +7,7 @@ class BadInput(Exception):
 
 class Failure(Exception):
     """The work cannot go on, through no fault in the input."""
+
+
+class Lost(Failure):
+    """An actor has died, and its work can be done again."""

@@ -43,8 +43,9 @@ class Lineage:
         # The latest request of each conversation, by its first message, and where each of its prefixes stood.
         self._latest: LRUCache[Message, tuple[Sequence[Message], Any, list[Step]]] = LRUCache(8)
 
-    def add(self, call: int, request: Trace, reply: Message) -> None:
-        self._by_history.setdefault(request.digest, []).append((call, reply))
+    def add(self, call: int, request: str, reply: Message) -> None:
+        """`request` is the digest from its trace."""
+        self._by_history.setdefault(request, []).append((call, reply))
         self._by_tool_call |= {tool_call.id: call for tool_call in reply.tool_calls}
         self._by_content[_gist(reply)] = call
 

@@ -18,3 +18,4 @@ class ModelFolder:
     precision: Precision = "auto"
     name: str = ""  # the hub name that it descends from, by which `renderers` knows its format
     shape: Shape | None = None  # a hosted model has none
+    origin: str = ""  # where a node that lacks `path` gets it: a URL, or a hub name

@@ -102,7 +102,10 @@ class Rollout:
     detail: str = ""  # why it crashed or was a fault
     harness_output: str = ""
     verifier_output: str = ""
-    seconds: float = 0.0
+    seconds: float = 0.0  # from the start of its sandbox to the end
+    engine_seconds: float = 0.0  # of those
+    verifier_seconds: float = 0.0
+    node: str = ""  # the address of the one that it ran on
 
 
 def tokens_of(calls: Sequence[Call], index: int) -> Tokens:

@@ -18,7 +18,7 @@ from learner.batch import Recipe, build_batch
 from learner.report import UpdateReport
 from tests.episodes import preset
 from tests.records import add_call
-from trees.errors import Failure
+from trees.errors import Failure, Lost
 from trees.records import Rollout
 
 
@@ -43,8 +43,12 @@ class Team:
             if self.steps_to_live < 0:
                 raise Killed
 
-    async def start(self, checkpoint):
+    async def start(self, checkpoint, version):
         self.weights = (self.ledger.checkpoints.path(checkpoint) / "weights").read_text().split() if checkpoint else []
+        return checkpoint
+
+    async def watch(self):
+        await asyncio.Event().wait()
 
     async def roll_out(self, job):
         calls, reward = [], self.reward(job)
@@ -66,6 +70,8 @@ class Team:
         self.learning = True
         await self.pause(20)
         self.learning, self.weights = False, [*self.weights, *ids]
+        if self.steps_to_live is not None and self.draws.random() < 0.3:
+            raise Lost("the learner died")
         return build_batch(map(self.ledger.rollout, ids), step, Recipe())[1], UpdateReport()
 
     async def publish(self, version, changed):
@@ -78,10 +84,10 @@ class Team:
     async def snapshot(self):
         self.snapshotted = self.weights
 
-    async def save(self, step):
-        with self.ledger.checkpoints.writing(step, keep=1) as folder:
-            await self.pause()
-            (folder / "weights").write_text(" ".join(self.snapshotted))
+    async def save(self, folder):
+        folder.mkdir(parents=True)
+        await self.pause()
+        (folder / "weights").write_text(" ".join(self.snapshotted))
 
 
 async def train(team, **settings):

@@ -139,6 +139,8 @@ def test_status_show_and_the_closing_lines(trained):
     assert seen["status"]["state"] == "running" and seen["status"]["waiting_for"]
     assert "The model is in run/checkpoints/step-000004" in seen["output"] and "\x1b" not in seen["output"]
     assert arborl(folder, "status", "run").startswith("finished, 4 of 4 updates")
+    assert "bottleneck: " in arborl(folder, "status", "run") and arborl(folder, "report", "run") == "run/report.html\n"
+    assert any(b"train/reward" in path.read_bytes() for path in (folder / "run/tensorboard").iterdir())
     assert "* call 1: " in arborl(folder, "show", "run", "train-2-0-1")
     assert "Did you mean" in arborl(folder, "show", "run", "train-2-0-9", status=2)
     assert "not a run's folder" in arborl(folder, "status", "model", status=2)
@@ -193,19 +195,18 @@ def test_updates_replayed_from_the_ledger_reach_the_same_weights(trained, tmp_pa
     assert (folder / file).read_bytes() == (trained[0] / file).read_bytes()
 
 
-def test_a_run_that_is_killed_or_loses_an_actor_resumes_and_leaves_no_process(folder):
+def test_a_run_that_is_killed_or_interrupted_resumes_and_leaves_no_process(folder):
     ledger, finished = Ledger(folder / "run"), {}
-    for victim in ("the driver", "ray::EngineActor", "Ctrl-C"):
+    for victim in ("the driver", "Ctrl-C"):
         job = start(folder, "train", "c.yaml", "steps=8", "eval_tasks=")
         until(ledger.folder.joinpath(f"updates/{ledger.step() + 1:06d}.json").exists, "an update")
         processes = job.children(recursive=True)
         if victim == "Ctrl-C":
             job.send_signal(signal.SIGINT)
         else:
-            (job if victim == "the driver" else named(job, victim)[0]).kill()
+            job.kill()
         errors = job.communicate(timeout=60)[1]
         assert victim == "the driver" or (job.returncode == 1 and "Traceback" not in errors), errors
-        assert "EngineActor" in errors or not victim.startswith("ray::")
         until_gone(processes)
         finished |= {r["id"]: r["calls"] for r in exported(folder) if r["reward"] is not None}
     arborl(folder, "train", "c.yaml", "steps=8", "eval_tasks=")

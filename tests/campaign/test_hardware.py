@@ -1,10 +1,14 @@
+import json
+import jsonschema
+import yaml
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from campaign import hardware
 from campaign.file import read_campaign
-from campaign.hardware import Hardware, Layout, lay_out, rollout_slots
+from campaign.hardware import Hardware, Layout, cache_slots, lay_out, node_slots
 from campaign.plan import read_plan
 from tests.episodes import preset
 from tests.models import FAMILIES, tiny_model
@@ -29,7 +33,7 @@ def layout(example, gpus, gigabytes, *overrides, training=True):
     return lay_out(settings, MODELS[example], Hardware(gpus, gigabytes * 1e9), training)
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(set(EXAMPLES.glob("*.yaml")) - {EXAMPLES / "aws-cluster.yaml"}), ids=lambda path: path.name)
 def test_every_example_reads(path):
     assert read_plan(read_campaign(path), "train").training(1)
 
@@ -38,6 +42,12 @@ def test_every_example_reads(path):
 def test_the_count_of_parameters_is_near_the_true_one(kind):
     model = tiny_model(kind)
     assert Shape.of(model.config.to_dict()).parameters == pytest.approx(model.num_parameters(), rel=0.01)
+
+
+@pytest.mark.parametrize("path", [EXAMPLES / "aws-cluster.yaml", EXAMPLES.parent / "cluster.yaml"])
+def test_the_cluster_files_fit_rays_schema(path):
+    schema = json.loads((Path(find_spec("ray").origin).parent / "autoscaler/ray-schema.json").read_text())
+    jsonschema.validate(yaml.safe_load(path.read_text()), schema)
 
 
 def test_gpus_are_shared_out_by_what_the_model_needs():
@@ -66,5 +76,5 @@ def test_what_can_never_fit_names_the_setting(gpus, override, error):
 
 
 def test_fewer_rollouts_run_at_once_with_a_heavy_harness_or_a_small_cache():
-    light, heavy = rollout_slots([preset("shell")], 0), rollout_slots([preset("shell"), preset("openclaw")], 0)
-    assert heavy < light and rollout_slots([preset("shell")], 0.5) == 4
+    assert node_slots([preset("shell"), preset("openclaw")]) < node_slots([preset("shell")])
+    assert cache_slots(1000, 2000) == 4 and cache_slots(0, 2000) > 1e6

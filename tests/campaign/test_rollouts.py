@@ -1,11 +1,18 @@
 """Real sandboxes, the real proxy and the real `shell` agent, with a scripted model."""
 
+import asyncio
+import shutil
+from types import SimpleNamespace
+
 import pytest
 
 from campaign.tasks.task import Task
 from grading.verifier import Verifier
+from proxy.recorder import Recorder
+from proxy.responder import Sampling
+from proxy.tokens import TokenResponder
 from tests import episodes
-from tests.scripted import scripted_proxy
+from tests.scripted import HANG, ScriptedEngine, renderer_for, scripted_proxy
 from trees.records import messages_of
 
 SHELL = episodes.preset("shell")
@@ -54,6 +61,23 @@ async def test_what_we_caused_has_no_reward():
     for rollout, cause in ((engine_failed, "boom"), (scorer_failed, "scorer failed")):
         assert (rollout.outcome, rollout.reward, rollout.calls[0].dropped) == ("fault", None, "fault")
         assert cause in rollout.detail
+
+
+async def test_an_episode_goes_on_when_its_proxy_dies_in_mid_call(tmp_path):
+    renderer, sampling = renderer_for("plain"), Sampling(1.0, 99, 4096)
+    engine = ScriptedEngine(renderer, ["```bash\ncat a.txt\n```", HANG, "```bash\ncp a.txt b.txt\n```", "Done."])
+    first, second = (Recorder(TokenResponder(renderer, engine, sampling), folder=tmp_path / "journals") for _ in "ab")
+    restarting = SimpleNamespace(open=(await first.__aenter__()).open, waited=second.waited, close=second.close)
+    rolling = asyncio.create_task(roll_out(SimpleNamespace(recorder=restarting, sampling=sampling), SHELL))
+    while len(engine.requests) < 2:
+        await asyncio.sleep(0.01)
+    shutil.copytree(tmp_path / "journals", tmp_path / "at its death")
+    await first.__aexit__()
+    shutil.copytree(tmp_path / "at its death", tmp_path / "journals", dirs_exist_ok=True)
+    async with second:
+        rollout = await rolling
+    assert (rollout.outcome, rollout.reward) == ("completed", 1) and len(list((tmp_path / "journals").iterdir())) == 1
+    assert [(call.parent, call.dropped) for call in rollout.calls] == [(None, None), (0, None), (1, None)]
 
 
 async def test_time_queued_in_the_engine_does_not_count():

@@ -24,11 +24,13 @@ FILES = ["a", "b", "c"]
 
 
 def save(checkpoints, step, stop_after=None, stop=None):
-    with checkpoints.writing(step, keep=1) as folder:
-        for name in FILES:
-            (folder / name).write_text(str(step))
-            if name == stop_after:
-                stop()
+    (folder := checkpoints.begin(step)).mkdir()
+    for name in FILES:
+        (folder / name).write_text(str(step))
+        if name == stop_after:
+            stop()
+    checkpoints.commit(folder, step)
+    checkpoints.prune(keep=1)
 
 
 def fill_disk():

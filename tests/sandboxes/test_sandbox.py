@@ -1,6 +1,7 @@
 """What holds of a sandbox, whichever backend makes it."""
 
 import asyncio
+import re
 import shutil
 import socket
 import time
@@ -65,12 +66,20 @@ async def test_host_files_secrets_and_processes_are_out_of_sight(run, tmp_path, 
     assert finished.stderr.count("touch: cannot touch") == 3
 
 
-async def test_the_proxy_is_the_only_server_in_reach(run):
+async def test_the_proxy_is_the_only_server_in_reach(run, tmp_path):
     async def greet(_, writer):
         writer.write(b"proxy\n")
         writer.close()
 
-    with socket.create_server(("127.0.0.1", 0)) as other:
+    abstract = f"@{uuid.uuid4().hex}"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other,
+        socket.create_server(str(tmp_path / "socket"), family=socket.AF_UNIX),
+        socket.create_server(abstract.replace("@", "\0"), family=socket.AF_UNIX),
+    ):
+        for name in (tmp_path / "socket", abstract):
+            connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{name}'.replace('@', chr(0)))"
+            assert re.search("FileNotFound|ConnectionRefused", (await run("python3 -", stdin=connect.encode())).stderr)
         async with await asyncio.start_server(greet, "127.0.0.1", 0) as proxy:
             port, others = proxy.sockets[0].getsockname()[1], other.getsockname()[1]
             command = f"cat </dev/tcp/127.0.0.1/{PROXY_PORT}; : </dev/tcp/127.0.0.1/{others}; grep -c : /proc/net/dev"

@@ -1,0 +1,68 @@
+// The browser of rollouts: a list of groups, and two siblings side by side.
+
+// Each call lies one step right of its parent. A second child, or a new root, takes a new lane.
+function tree(calls, open) {
+  const places = [], continued = new Set();
+  let lanes = 0;
+  calls.forEach((call, i) => {
+    const parent = places[call.parent];
+    places[i] = [parent ? parent[0] + 1 : 0, parent && !continued.has(call.parent) ? parent[1] : lanes++];
+    continued.add(call.parent);
+  });
+  const at = (i) => places[i].map((n) => 14 + 32 * n), width = 32 * Math.max(1, ...places.map((place) => place[0] + 1));
+  return el("div", { class: "tree" }, el("svg", { width, height: 32 * Math.max(1, lanes) - 4 },
+    calls.map((call, i) => call.parent !== null && el("path", { d: `M${at(call.parent)}V${at(i)[1]}H${at(i)[0]}` })),
+    calls.map((call, i) => el("g", { class: call.dropped ? "dropped" : "trained", click: () => open(i) },
+      el("circle", { cx: at(i)[0], cy: at(i)[1], r: 11 }),
+      el("text", { x: at(i)[0], y: at(i)[1] + 4, "text-anchor": "middle" }, String(i))))));
+}
+
+function callView(call, i, rollout, texts) {
+  const [shared, added, sampled] = call.tokens;
+  const use = call.dropped ? `not trained: ${call.dropped.replaceAll("_", " ")}` : rollout.split === "eval" ? "held out" : "trained";
+  return el("section", { class: "call" },
+    el("h4", {}, `call ${i}: ${shared} tokens shared, ${added} new, ${sampled} sampled by version ${call.versions.join(" and ") || "none"}`),
+    call.messages.map(([role, text]) => role === "system" || texts[text].length > 600
+      ? el("details", {}, el("summary", {}, `${role}: ${texts[text].slice(0, 70)}`), el("pre", {}, texts[text]))
+      : el("pre", {}, el("b", {}, `${role} `), texts[text])),
+    el("div", { class: `reply ${call.dropped ? "dropped" : "trained"}` },
+      el("b", {}, use), el("pre", {}, texts[call.reply]),
+      el("div", { class: "tokens" }, call.logprobs.map((logprob) =>
+        el("i", { title: `log-probability ${logprob}`, style: `opacity:${1 - 0.85 * Math.exp(logprob)}` })))));
+}
+
+function rolloutView(rollout, texts) {
+  const calls = rollout.calls.map((call, i) => callView(call, i, rollout, texts));
+  return [
+    el("p", {}, el("strong", {}, `reward ${figure(rollout.reward)}`), ` ${rollout.id}, ${rollout.outcome}, ${figure(rollout.seconds)} s. ${rollout.detail}`),
+    tree(rollout.calls, (i) => calls[i].scrollIntoView({ block: "nearest", behavior: "smooth" })),
+    ...calls,
+    rollout.more_calls ? el("p", { class: "quiet" }, `${rollout.more_calls} more calls. \`arborl show\` has them all.`) : "",
+    el("h4", {}, "the verifier's output"), el("pre", { class: "verifier" }, texts[rollout.verifier] || "(none)"),
+    el("details", {}, el("summary", {}, "the harness's output"), el("pre", {}, texts[rollout.output])),
+  ];
+}
+
+function column(group, first, texts) {
+  const body = el("div", {}), buttons = group.map((rollout, i) => el("button", { click: () => show(i), title: rollout.id }, figure(rollout.reward)));
+  function show(chosen) {
+    buttons.forEach((button, i) => button.setAttribute("aria-pressed", i === chosen));
+    body.replaceChildren(...rolloutView(group[chosen], texts));
+  }
+  show(first);
+  return el("article", {}, el("div", { class: "siblings" }, buttons), body);
+}
+
+function browser(groups, texts) {
+  if (!groups.length) return el("p", { class: "quiet" }, "No rollouts yet.");
+  const pair = el("div", { class: "pair" });
+  const buttons = groups.map(([first, ...rest], i) => el("button", { click: () => show(i) },
+    el("b", {}, first.split === "eval" ? `held out at ${first.step}` : `update ${first.step}`), ` ${first.harness}`, el("br", {}), first.task));
+  function show(chosen) {
+    const group = groups[chosen], order = [...group.keys()].sort((a, b) => (group[b].reward ?? -Infinity) - (group[a].reward ?? -Infinity));
+    buttons.forEach((button, i) => button.setAttribute("aria-pressed", i === chosen));
+    pair.replaceChildren(...[...new Set([order[0], order.at(-1)])].map((first) => column(group, first, texts)));
+  }
+  show(Math.max(0, groups.findIndex((group) => new Set(group.map((rollout) => rollout.reward)).size > 1)));
+  return el("div", { class: "browser" }, el("nav", {}, buttons), pair);
+}
