@@ -42,11 +42,12 @@ class Metrics(ExitStack):
         self.sinks: list[Callable[[Scalars, int], object]] = [self._to_tensorboard]
 
     def __enter__(self) -> "Metrics":
-        from tensorboardX import SummaryWriter
+        from tensorboard.summary import Writer
 
         remote = is_remote(self._folder)
         self._local = Path(self.enter_context(tempfile.TemporaryDirectory())) if remote else self._folder
-        self._writer = self.enter_context(SummaryWriter(str(self._local), flush_secs=1))
+        self._writer = Writer(str(self._local))
+        self.callback(self._writer.close)
         if project := self._settings.wandb:
             self._join_wandb(project)
         return self

@@ -1,10 +1,10 @@
 import json
-import jsonschema
-import yaml
 from importlib.util import find_spec
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
 from campaign import hardware
 from campaign.file import read_campaign
@@ -33,7 +33,9 @@ def layout(example, gpus, gigabytes, *overrides, training=True):
     return lay_out(settings, MODELS[example], Hardware(gpus, gigabytes * 1e9), training)
 
 
-@pytest.mark.parametrize("path", sorted(set(EXAMPLES.glob("*.yaml")) - {EXAMPLES / "aws-cluster.yaml"}), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(set(EXAMPLES.glob("*.yaml")) - {EXAMPLES / "aws-cluster.yaml"}), ids=lambda path: path.name
+)
 def test_every_example_reads(path):
     assert read_plan(read_campaign(path), "train").training(1)
 

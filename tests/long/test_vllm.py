@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from campaign.ledger import Ledger
 from learner.building import load_trainer
 from learner.settings import LearnerSettings
 from learner.state import engine_weights_of
@@ -19,7 +21,8 @@ from proxy.grammar import grammar_of
 from proxy.settings import EngineSettings
 from proxy.vllm.client import Vllm
 from proxy.vllm.server import Server, flags_for
-from tests.jobs import arborl, exported
+from tests.actors.test_job import write_campaign
+from tests.jobs import ARBORL, arborl, exported
 from tests.learner.plain import batch_for
 from tests.models import save_tiny_model
 from tests.proxy.test_embedded import assert_exact
@@ -120,3 +123,19 @@ def test_the_demo_trains_on_it(tmp_path):
     print(sum(len(set(call["versions"])) > 1 for call in calls), "of", len(calls), "replies span two versions")
     assert any(len(set(call["versions"])) > 1 for call in calls)
     assert json.loads((tmp_path / "run/updates/000001.json").read_text())["learner"]["sampler_gap"] < 1e-3
+
+
+def test_campaigns_start_and_resume_on_a_server_that_is_running_already(tmp_path):
+    """The last one finds the server holding the weights of another run."""
+    save_tiny_model(write_campaign(tmp_path) / "model", head_dim=64)
+    flags = shlex.join(flags_for(ModelFolder(tmp_path, 2048, "float32"), 1, None, False, False))
+    train = shlex.join(
+        [*ARBORL, "train", "c.yaml", "eval_tasks=", "context_length=2048", "engine.servers=http://127.0.0.1:8000"]
+    )
+    script = f"""
+        VLLM_SERVER_DEV_MODE=1 VLLM_NO_USAGE_STATS=1 {COMMAND or "vllm serve"} model --host 127.0.0.1 {flags} >vllm.log 2>&1 &
+        trap "kill $!" EXIT
+        until (: </dev/tcp/127.0.0.1/8000) 2>/dev/null && grep -q "startup complete" vllm.log; do kill -0 $! || exit; sleep 1; done
+        {train} steps=2 && {train} steps=4 && {train} steps=1 run_dir=other"""
+    assert "resuming after update 2" in arborl(tmp_path, script, program=["bash", "-c"], seconds=900)
+    assert Ledger(tmp_path / "other").update(1).learner.sampler_gap < 1e-3
