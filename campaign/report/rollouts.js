@@ -20,11 +20,14 @@ function tree(calls, open) {
 function callView(call, i, rollout, texts) {
   const [shared, added, sampled] = call.tokens;
   const use = call.dropped ? `not trained: ${call.dropped.replaceAll("_", " ")}` : rollout.split === "eval" ? "held out" : "trained";
+  const messages = call.messages.map(([role, text]) => texts[text].length > 600
+    ? el("details", {}, el("summary", {}, `${role}: ${texts[text].slice(0, 70)}`), el("pre", {}, texts[text]))
+    : el("pre", {}, el("b", {}, `${role} `), texts[text]));
+  const opening = call.parent === null ? messages.splice(0, messages.length - 1) : [];
   return el("section", { class: "call" },
     el("h4", {}, `call ${i}: ${shared} tokens shared, ${added} new, ${sampled} sampled by version ${call.versions.join(" and ") || "none"}`),
-    call.messages.map(([role, text]) => role === "system" || texts[text].length > 600
-      ? el("details", {}, el("summary", {}, `${role}: ${texts[text].slice(0, 70)}`), el("pre", {}, texts[text]))
-      : el("pre", {}, el("b", {}, `${role} `), texts[text])),
+    opening.length ? el("details", {}, el("summary", {}, `${opening.length} earlier in the prompt`), opening) : "",
+    messages,
     el("div", { class: `reply ${call.dropped ? "dropped" : "trained"}` },
       el("b", {}, use), el("pre", {}, texts[call.reply]),
       el("div", { class: "tokens" }, call.logprobs.map((logprob) =>
