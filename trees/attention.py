@@ -85,15 +85,20 @@ class MaskedBlocks:
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
     ) -> Tensor:
         rows, masks = self._by_window.get(window) or self._by_window.setdefault(window, self._masks(window))
-        # Key heads become the batch dimension, and each is lent to its query heads without a copy.
+        # Key heads become the batch dimension, and each is lent to its query heads.
         queries = query.unflatten(1, (key.shape[1], -1)).permute(1, 2, 0, 3)
         keys, values = (
             _Gather.apply(states, rows).transpose(0, 1)[:, None].split([mask.shape[1] for mask in masks], 2)
             for states in (key, value)
         )
-        shape = (-1, queries.shape[1], -1, -1)
+
+        def lent(states: Tensor) -> Tensor:
+            # Given heads that share memory, torch's CUDA kernel gets the last of 64n + 1 queries wrong.
+            heads = states.expand(-1, queries.shape[1], -1, -1)
+            return heads.contiguous() if heads.is_cuda else heads
+
         outputs = [
-            scaled_dot_product_attention(q, k.expand(shape), v.expand(shape), mask, scale=scale).permute(2, 0, 1, 3)
+            scaled_dot_product_attention(q, lent(k), lent(v), mask, scale=scale).permute(2, 0, 1, 3)
             for q, k, v, mask in zip(queries.split(list(map(len, masks)), 2), keys, values, masks, strict=True)
         ]
         return torch.cat(outputs).flatten(1, 2)

@@ -82,6 +82,14 @@ def test_a_prompt_longer_than_a_step_is_exact_in_either_precision(device):
             assert_exact(tiny_model().to(device), one, samples[one.id], tolerance=tolerance)
 
 
+@pytest.mark.parametrize("length", [64, 65, 129])
+def test_a_prompt_that_just_overflows_a_kernels_block_is_exact(length, device):
+    asked = request("a", range(length), 2)
+    assert_exact(
+        tiny_model().to(device), asked, drain(sampler_for(tiny_model().to(device)), asked)["a"], tolerance=1e-3
+    )
+
+
 def test_a_shared_prefix_is_computed_once_and_survives_between_turns():
     sampler, prompt = sampler_for(), list(range(300))
     samples = drain(sampler, *(request(i, prompt, 4) for i in range(16)))
