@@ -77,7 +77,10 @@ class Handle:
         return _find, (self.name, self.patience)
 
     def send(self, method: str, *arguments: object, results: int = 1, about: str = "", raw: bool = False) -> Any:
-        """Call without waiting. Returns an `ObjectRef` for each result. The dashboard shows what it is `about`."""
+        """Call without waiting. Returns an `ObjectRef` for each result. The dashboard shows what it is `about`.
+
+        Ray keeps metrics for every distinct name for ever, so that must never be one rollout.
+        """
         packed = (a if raw or isinstance(a, ray.ObjectRef) else pack(a) for a in arguments)
         options = {
             "name": f"{self.name}.{method} {about}".strip(),

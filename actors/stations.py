@@ -185,9 +185,9 @@ class Stations:
         if image := _image(assignment):
             await asyncio.shield(station.images[image])
         name, verifier = assignment.id, assignment.task.verifier
-        episode, workspace = station.sandbox.send("run", assignment, results=2, about=name)
-        score = station.reward.send("score", assignment, episode, workspace, about=name)
-        summary = station.assembler.send("assemble", assignment, episode, score, about=name)
+        episode, workspace = station.sandbox.send("run", assignment, results=2)
+        score = station.reward.send("score", assignment, episode, workspace)
+        summary = station.assembler.send("assemble", assignment, episode, score)
         verifying = self._setup.settings.sandbox.verify_timeout or (verifier and verifier.timeout) or DEFAULT_TIMEOUT
         return unpack(await station.sandbox.wait(f"run({name})", summary, assignment.timeout + 3 * verifying))
 

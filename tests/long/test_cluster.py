@@ -93,10 +93,7 @@ def look_at_the_dashboard(cluster):
         urllib.request.urlopen("http://127.0.0.1:8265/api/jobs/")
     names = {actor["name"].partition("@")[0] for actor in cluster.get("api/v0/actors")}
     assert {"SandboxActor", "ProxyActor", "EngineActor", "RewardActor", "TreeAssembler", "Learner"} <= names
-    assert any(
-        re.fullmatch(r"SandboxActor.*\.run train-\d+-\d+-\d+", task["name"])
-        for task in cluster.get("api/v0/tasks?limit=2000")
-    )
+    assert any(re.fullmatch(r"SandboxActor.*\.run", task["name"]) for task in cluster.get("api/v0/tasks?limit=2000"))
     until(lambda: b"ray_arborl_train_reward" in read(f"http://{head}:8080"), "our metrics", 60)
     with open_page("http://127.0.0.1:8265/#/actors", extra_http_headers={"Authorization": f"Bearer {token()}"}) as page:
         page.get_by_text("ProxyActor").first.wait_for()
