@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from cachetools import LRUCache
@@ -31,6 +32,7 @@ class Trace:
     digest: str  # of the tools and every message
     parent: int | None  # the latest reply that it echoes, however the history around it has changed
     intact: dict[int, int]  # message position -> call, for echoes whose whole history is unchanged
+    echoes: dict[int, int]  # call -> the position of its echo, intact or not
 
 
 class Lineage:
@@ -59,7 +61,9 @@ class Lineage:
             steps.append(self._step(*steps[-1][:2], message))
         self._latest[messages[0]] = messages, tools, steps
         intact = {position: call for position, (_, call, echo) in enumerate(steps[1:]) if echo and call is not None}
-        return Trace(*steps[-1][:2], intact)
+        parents = enumerate(pairwise(parent for _, parent, _ in steps))
+        echoes = {call: position for position, (before, call) in parents if call is not None and call != before}
+        return Trace(*steps[-1][:2], intact, echoes)
 
     def _step(self, history: str, parent: int | None, message: Message) -> Step:
         if message.role != "assistant":

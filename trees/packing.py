@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trees.forest import Forest, depth_first, merge
 from trees.records import Call, Floats, Routes, Tokens, as_tokens, common_length, tokens_of
@@ -33,24 +34,27 @@ class Path:
     """One token sequence of a rollout, and the calls that train along it."""
 
     inputs: Tokens  # the last sampled token is only ever a target, so it is left out
-    calls: list[tuple[Call, int]]  # each with the place of its first term in the batch
-    advantage: float
+    calls: list[tuple[Call, int, float]]  # each with the place of its first term in the batch, and its advantage
     weight: float
 
 
-def paths_of(calls: Sequence[Call], advantage: float, share: float, first_term: int = 0) -> list[Path]:
-    """The fewest paths that hold each trained call once. The rollout's terms weigh `share` in all."""
+def paths_of(calls: Sequence[Call], advantage: ArrayLike, share: float, first_term: int = 0) -> list[Path]:
+    """The fewest paths that hold each trained call once. The rollout's terms weigh `share` in all.
+
+    `advantage` is one number, or one for each call.
+    """
+    advantages = np.broadcast_to(advantage, len(calls)).tolist()
     counts = [0 if call.dropped else len(call.output_ids) for call in calls]
     firsts = list(accumulate(counts, initial=first_term))
     leaf_of: dict[int, int] = {}  # call -> a later trained call whose prompt holds the whole of it
-    on_path: dict[int, list[tuple[Call, int]]] = {}
+    on_path: dict[int, list[tuple[Call, int, float]]] = {}
     for i in reversed(range(len(calls))):
         call = calls[i]
         if counts[i]:
-            on_path.setdefault(leaf_of.setdefault(i, i), []).append((call, firsts[i]))
+            on_path.setdefault(leaf_of.setdefault(i, i), []).append((call, firsts[i], advantages[i]))
         if i in leaf_of and call.base is not None and call.shared_tokens == calls[call.base].length:
             leaf_of.setdefault(call.base, leaf_of[i])
-    return [Path(tokens_of(calls, leaf)[:-1], held, advantage, share / sum(counts)) for leaf, held in on_path.items()]
+    return [Path(tokens_of(calls, leaf)[:-1], held, share / sum(counts)) for leaf, held in on_path.items()]
 
 
 def share_out(paths: Sequence[Path], ranks: int, span: float) -> list[list[Path]]:
@@ -82,7 +86,7 @@ def share_out(paths: Sequence[Path], ranks: int, span: float) -> list[list[Path]
 def pack_of(paths: Sequence[Path]) -> Pack:
     forest, places = merge([path.inputs for path in paths], largest_first=True)
     terms = [(path, place, *call) for path, place in zip(paths, places, strict=True) for call in path.calls]
-    calls, masks = [(call, place) for _, place, call, _ in terms], dict[bytes, int]()
+    calls, masks = [(call, place) for _, place, call, *_ in terms], dict[bytes, int]()
     counts = [len(call.output_ids) for call, _ in calls]
 
     def mask_rows(call: Call) -> Tokens:
@@ -99,9 +103,9 @@ def pack_of(paths: Sequence[Path]) -> Pack:
         joined([place[call.prompt_length - 1 : call.length - 1] for call, place in calls]),
         joined([call.output_ids for call, _ in calls]),
         joined([call.logprobs for call, _ in calls], np.float32),
-        np.repeat(np.array([path.advantage for path, *_ in terms], np.float32), counts),
+        np.repeat(np.array([advantage for *_, advantage in terms], np.float32), counts),
         np.repeat(np.array([path.weight for path, *_ in terms], np.float32), counts),
-        joined([first + np.arange(len(call.output_ids)) for *_, call, first in terms]),
+        joined([first + np.arange(len(call.output_ids)) for *_, call, first, _ in terms]),
         tuple(masks),
         rows,
         *_routes(len(forest.tokens), calls),

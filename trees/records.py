@@ -77,6 +77,8 @@ class Call:
     offered: str | None = None  # the tools as JSON, unless they are the same as its base's
     allowed: Allowed | None = None
     routes: Routes | None = None  # of the last so many tokens that the model read
+    withheld: str = ""  # why the proxy answered this reply itself, and the harness never saw it: blocked, or turn
+    turn: int = 0  # of the user, in a dialogue
 
     @property
     def prompt_length(self) -> int:
@@ -85,6 +87,31 @@ class Call:
     @property
     def length(self) -> int:
         return self.prompt_length + len(self.output_ids)
+
+
+@record
+class Mark:
+    """How a checklist's item fared. Steps are given as the numbers of their calls."""
+
+    turn: int
+    item: str
+    weight: float  # a turn's sum to 1
+    opens: int | None  # the first step before which its prerequisites held
+    holds: int | None  # the first step after which it was true
+
+    @property
+    def paid(self) -> bool:
+        return self.opens is not None and self.holds is not None and self.opens <= self.holds
+
+
+@record
+class Step:
+    """A call that trains, as a move from one state to the next."""
+
+    call: int
+    anchor: str  # stands for the state in which it began
+    invalid: bool = False
+    process: float | None = None  # a judge's verdict on the move
 
 
 @record
@@ -106,6 +133,10 @@ class Rollout:
     engine_seconds: float = 0.0  # of those
     verifier_seconds: float = 0.0
     node: str = ""  # the address of the one that it ran on
+    completion: float | None = None  # the verifier's or the world's own score, where the reward holds more than that
+    marks: tuple[Mark, ...] = ()
+    steps: tuple[Step, ...] = ()
+    variant: str = ""  # the wrappers around its task, as JSON
 
 
 def tokens_of(calls: Sequence[Call], index: int) -> Tokens:

@@ -1,0 +1,1 @@
+"""Stateful environments: bridges to them, wrappers around them, simulated tools, and devices."""
