@@ -25,6 +25,7 @@ class Engines:
         self._folder = setup.settings.run_dir / "weights"
         options = {"gpus": layout.engine_gpus, "computes": layout.engine == "embedded"}
         self.handles = [spawn(EngineActor, suffix=f"-{n}" if n else "", **options) for n in range(layout.replicas)]
+        self._once = [handle.once for handle in self.handles]  # one that was restarted must first be started again
 
     async def start(self, threads: int, learners_loaded: Awaitable[None]) -> int:
         """Start those that are new or have been restarted. Returns the size of all their caches, in tokens."""
@@ -38,16 +39,16 @@ class Engines:
                 return size
             if layout.engine == "embedded":
                 base = await learners.ask("base") if learners and layout.shares_base else None
-                return await engine.ask("start_embedded", threads, lora_rank, base)
-            return await engine.ask(
+                return await engine.once.ask("start_embedded", threads, lora_rank, base)
+            return await engine.once.ask(
                 "start_vllm", replica, layout.tensor_parallel, lora_rank, self._routes, layout.transfer == "nccl"
             )
 
         sizes = await asyncio.gather(*(start(*pair) for pair in enumerate(self.handles)))
         await learners_loaded
         if learners and layout.transfer == "nccl":
-            for handle in self.handles:
-                await learners.connect(handle)
+            for engine in self._once:
+                await learners.connect(engine)
         return sum(sizes)
 
     async def restart(self) -> None:
@@ -57,13 +58,11 @@ class Engines:
             await handle.death()
 
     async def publish(self, version: int, changed: bool) -> None:
-        learners, engines = self._learners, self.handles
+        learners, engines = self._learners, self._once
         if self._layout.transfer == "memory":
             weights = [rank.send("weights") for rank in learners.handles] if learners and changed else [None]
             for engine in engines:
-                await engine.wait(
-                    "set_weights", engine.send("set_weights", version, weights[0], about=str(version), raw=True)
-                )
+                await engine.wait("set_weights", engine.send("set_weights", version, weights[0], raw=True))
         elif learners and changed and self._layout.transfer == "nccl":
             for engine in engines:
                 await engine.ask("begin_change", version)
@@ -71,7 +70,7 @@ class Engines:
                 await engine.ask("end_change")
         elif learners and changed:
             await learners.export(folder := self._folder / f"version-{version}-{secrets.token_hex(3)}")
-            await asyncio.gather(*(engine.ask("load", version, str(folder), about=str(version)) for engine in engines))
+            await asyncio.gather(*(engine.ask("load", version, str(folder)) for engine in engines))
             for older in set(self._folder.glob("version-*")) - {folder}:
                 await asyncio.to_thread(remove, older)
         else:
@@ -81,7 +80,7 @@ class Engines:
         """vLLM is another implementation, and takes weights by name. So the learner scores a reply from each."""
         if self._layout.engine != "vllm" or not self._learners:
             return
-        for engine in self.handles:
+        for engine in self._once:
             request, sample = engine.send("probe", version, results=2)
             await engine.wait("probe", sample)
             if not (gap := await self._learners.ask("gap", request, sample)) <= TOLERANCES[self._settings.dtype]:

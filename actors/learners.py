@@ -39,9 +39,7 @@ class Learners:
 
     async def update(self, step: int, batches: Sequence[Any], learning_rate: float, policy_moves: bool) -> UpdateReport:
         pairs, self.step = zip(self.handles, batches, strict=True), None
-        report = await self._all(
-            h.ask("update", batch, learning_rate, policy_moves, about=str(step)) for h, batch in pairs
-        )
+        report = await self._all(h.ask("update", batch, learning_rate, policy_moves) for h, batch in pairs)
         self.step = step
         return report
 

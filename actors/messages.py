@@ -13,7 +13,7 @@ A result that is passed on as its `ObjectRef` goes from actor to actor, and the 
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any
 
@@ -39,22 +39,6 @@ __all__ = [
 ]  # fmt: skip
 
 
-# These cannot simply be called again on an actor that Ray has restarted. Every other call can, and is.
-NOT_AGAIN = {
-    "run",
-    "live",
-    "start_embedded",
-    "start_vllm",
-    "set_weights",
-    "load",
-    "probe",
-    "begin_change",
-    "end_change",
-    "post",
-    "workers",
-}
-
-
 def message(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     """An actor's method that takes and returns records. A tuple is returned as so many separate results."""
 
@@ -71,25 +55,28 @@ class Handle:
     name: str
     actor: Any
     patience: float
+    retries: bool  # whether Ray makes a call again if its answer is lost. It may have run by then
+
+    @property
+    def once(self) -> "Handle":
+        """For a call that must not run twice, or that means nothing to a restarted actor. It raises `Lost` instead."""
+        return replace(self, retries=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels by name: Ray cannot promise to restart an actor that was given another's handle."""
-        return _find, (self.name, self.patience)
+        return _find, (self.name, self.patience, self.retries)
 
-    def send(self, method: str, *arguments: object, results: int = 1, about: str = "", raw: bool = False) -> Any:
-        """Call without waiting. Returns an `ObjectRef` for each result. The dashboard shows what it is `about`.
+    def send(self, method: str, *arguments: object, results: int = 1, raw: bool = False) -> Any:
+        """Call without waiting. Returns an `ObjectRef` for each result.
 
-        Ray keeps metrics for every distinct name for ever, so that must never be one rollout.
+        Ray keeps metrics for every distinct name of a task for ever, so none names a rollout or an update.
         """
         packed = (a if raw or isinstance(a, ray.ObjectRef) else pack(a) for a in arguments)
-        options = {
-            "name": f"{self.name}.{method} {about}".strip(),
-            "max_task_retries": 0 if method in NOT_AGAIN else -1,
-        }
+        options = {"name": f"{self.name}.{method}", "max_task_retries": -1 if self.retries else 0}
         return getattr(self.actor, method).options(num_returns=results, **options).remote(*packed)
 
-    async def ask(self, method: str, *arguments: object, about: str = "") -> Any:
-        return unpack(await self.wait(method, self.send(method, *arguments, about=about)))
+    async def ask(self, method: str, *arguments: object) -> Any:
+        return unpack(await self.wait(method, self.send(method, *arguments)))
 
     async def wait(self, method: str, result: Awaitable[Any], extra_seconds: float = 0) -> Any:
         """Whatever goes wrong becomes a message that names the actor."""
@@ -111,12 +98,12 @@ class Handle:
     async def death(self) -> Lost:
         """Wait for it."""
         try:
-            await self.send("live")
+            await self.once.send("live")
         except RayError as error:
             out_of_memory = "OOM" in str(error) or "low on memory" in str(error)
             return Lost(f"{self.name} died{', perhaps for lack of memory' * out_of_memory}")
         raise AssertionError("`live` never returns")
 
 
-def _find(name: str, patience: float) -> Handle:
-    return Handle(name, ray.get_actor(name), patience)
+def _find(name: str, patience: float, retries: bool) -> Handle:
+    return Handle(name, ray.get_actor(name), patience, retries)

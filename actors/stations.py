@@ -5,7 +5,7 @@ import heapq
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -13,37 +13,20 @@ import ray
 from ray.autoscaler.sdk import request_resources
 
 from actors.messages import Assignment, Handle, Lost, Summary
+from actors.placement import MOST_FAULTS, RESOURCE, Station, choose, in_use, wanted_nodes
 from actors.proxy import ProxyActor
 from actors.rollout import RewardActor, SandboxActor, TreeAssembler
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
 from campaign.setup import Setup
-from grading.verifier import DEFAULT_TIMEOUT
 from sandboxes.contexts import archive_of
 from sandboxes.job import Image
 from trees.errors import BadInput, Failure
 from trees.wire import unpack
 
-RESOURCE = "sandbox"  # if any node has this in Ray, only those that do run sandboxes
 POLL_SECONDS = 2.0
 MOST_LOSSES = 30  # of one rollout. It may be what kills its actors
-
-
-@dataclass(eq=False)
-class Station:
-    node: str
-    proxy: Handle
-    sandbox: Handle
-    reward: Handle
-    assembler: Handle
-    slots: int = 0  # until it has started
-    busy: int = 0
-    images: dict[Image, asyncio.Task[None]] = field(default_factory=dict)  # that it has, or is getting
-
-    @property
-    def handles(self) -> list[Handle]:
-        return [self.proxy, self.sandbox, self.reward, self.assembler]
 
 
 class Stations:
@@ -73,15 +56,19 @@ class Stations:
             keeping, late = dict[str, asyncio.Task[None]](), False
             while True:
                 nodes = {node["NodeID"]: node for node in await asyncio.to_thread(ray.nodes) if node["Alive"]}
-                wanted = [name for name, node in nodes.items() if RESOURCE in node["Resources"]] or list(nodes)
+                resources = {name: node["Resources"] for name, node in nodes.items()}
+                wanted = wanted_nodes(resources, autoscaled=bool(self._setup.settings.sandbox.nodes))
                 for name in set(keeping) - set(nodes):
                     keeping.pop(name).cancel()
                     self._stations.pop(name)
-                    self._progress.say(f"a node has gone. Its rollouts start again on the {len(nodes)} left")
+                    self._progress.say(f"a node has gone. Its rollouts start again on the {len(wanted)} left")
                 for name in set(wanted) - set(keeping):
                     self._stations[name] = self._open(name, nodes[name]["NodeManagerAddress"])
                     keeping[name] = keepers.create_task(self._keep(self._stations[name], late))
-                late = True
+                for name, station in self._stations.items():
+                    station.wanted = name in wanted  # if not, it finishes its rollouts and is given no more
+                self._admit()
+                late = late or bool(keeping)
                 await asyncio.sleep(POLL_SECONDS)
 
     def set_limit(self, limit: int) -> None:
@@ -94,7 +81,11 @@ class Stations:
             asked, station = time.monotonic(), await self._enter(assignment)
             queued = time.monotonic() - asked
             try:
-                return replace(await self._run_on(station, assignment), queued=queued)
+                summary = await self._run_on(station, assignment)
+                station.ended(fault=summary.outcome == "fault")
+                if station.faults == MOST_FAULTS and self._progress.nodes > 1:
+                    self._progress.say(f"{station.sandbox.name} rests after {MOST_FAULTS} faults: {summary.detail}")
+                return replace(summary, queued=queued)
             except Lost as error:
                 lost = error
                 await asyncio.sleep(POLL_SECONDS)  # for its node to be found dead, or its actor to be restarted
@@ -107,7 +98,7 @@ class Stations:
 
     def prefetch(self, assignments: Sequence[Assignment]) -> None:
         """Start on the images that these will need, each on one node. Its group will then go there."""
-        stations = [station for station in self._stations.values() if station.slots]
+        stations = in_use(self._stations.values())
         for image in dict.fromkeys(filter(None, map(_image, assignments))) if stations else ():
             if not any(image in station.images for station in stations):
                 self._bring(min(stations, key=lambda station: len(station.images) / station.slots), image)
@@ -149,25 +140,23 @@ class Stations:
         heapq.heappush(self._line, (order, next(self._arrivals), _image(assignment), turn))
         self._admit()
         while not (await asyncio.wait([turn], timeout=self._setup.settings.patience))[0]:
-            if not any(station.slots for station in self._stations.values()):
+            if not in_use(self._stations.values()):
                 raise Failure(f"waited {self._setup.settings.patience:g} s for a node that can run sandboxes")
         return turn.result()
 
     def _admit(self) -> None:
         stations = self._stations.values()
-        while (
-            self._line
-            and sum(s.busy for s in stations) < self.limit
-            and (free := [s for s in stations if s.busy < s.slots])
-        ):
-            *_, image, turn = heapq.heappop(self._line)
-            station = min(free, key=lambda s: (image not in s.images, s.busy / s.slots))
+        while self._line and sum(s.busy for s in stations) < self.limit:
+            *_, image, turn = self._line[0]
+            if not (station := choose(stations, image)):
+                break
+            heapq.heappop(self._line)
             station.busy += 1
             if image:
                 self._bring(station, image)
             turn.set_result(station)
         self._progress.running, self._progress.queued = sum(s.busy for s in stations), len(self._line)
-        self._progress.nodes = sum(bool(s.slots) for s in stations)
+        self._progress.nodes = len(in_use(stations))
 
     def _bring(self, station: Station, image: Image) -> None:
         """A Dockerfile's folder is on the coordinator's node, so any other is sent a copy."""
@@ -185,10 +174,10 @@ class Stations:
         if image := _image(assignment):
             await asyncio.shield(station.images[image])
         name, verifier = assignment.id, assignment.task.verifier
-        episode, workspace = station.sandbox.send("run", assignment, results=2)
+        episode, workspace = station.sandbox.once.send("run", assignment, results=2)
         score = station.reward.send("score", assignment, episode, workspace)
         summary = station.assembler.send("assemble", assignment, episode, score)
-        verifying = self._setup.settings.sandbox.verify_timeout or (verifier and verifier.timeout) or DEFAULT_TIMEOUT
+        verifying = verifier.time_limit(self._setup.settings.sandbox) if verifier else 0
         return unpack(await station.sandbox.wait(f"run({name})", summary, assignment.timeout + 3 * verifying))
 
 

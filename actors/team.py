@@ -19,7 +19,7 @@ from actors.learners import Learners
 from actors.memory import KEEP_FREED_MEMORY
 from actors.messages import BatchCounts, Handle, Recipe, UpdateReport
 from actors.stations import Stations
-from campaign.hardware import Hardware, cache_slots, lay_out
+from campaign.hardware import NO_LIMIT, Hardware, cache_slots, lay_out
 from campaign.plan import Plan
 from campaign.progress import Progress
 from campaign.setup import Setup
@@ -63,7 +63,7 @@ class Team:
         if not learners:
             await self._engines.publish(0, changed=False)
         self.stations.set_limit(
-            1 << 30 if self._settings.sandbox.slots else cache_slots(cache_tokens, self._setup.model.context_length)
+            NO_LIMIT if self._settings.sandbox.slots else cache_slots(cache_tokens, self._setup.model.context_length)
         )
         return checkpoint if reloading else version
 
@@ -90,7 +90,7 @@ class Team:
         assert self._learners and shape
         assembler = self.stations.assembler
         recipe = Recipe(critic, bool(settings.kl), settings.minibatches, self.layout.ranks, shape.span)
-        packed, *batches = assembler.send("batch", step, rollout_ids, recipe, results=1 + recipe.ranks, about=str(step))
+        packed, *batches = assembler.send("batch", step, rollout_ids, recipe, results=1 + recipe.ranks)
         counts = unpack(await assembler.wait("batch", packed))
         if counts.staleness > self._settings.max_staleness:
             raise Failure(f"update {step} was about to train on a token {counts.staleness} updates old")
@@ -135,7 +135,7 @@ class Team:
         listed = name if self._spawned[name] == 1 else f"{name}#{self._spawned[name]}"
         # The stations' slots bound the work.
         actor = remote.options(name=listed, num_cpus=0, num_gpus=gpus, max_concurrency=1 << 16, **options)
-        return Handle(name, actor.remote(self._setup, *peers), self._settings.patience)
+        return Handle(name, actor.remote(self._setup, *peers), self._settings.patience, bool(options["max_restarts"]))
 
 
 def cluster_hardware() -> Hardware:

@@ -14,6 +14,7 @@ from trees.errors import BadInput
 from trees.shape import Shape
 
 GB = 1e9
+NO_LIMIT = 1 << 30  # on the rollouts that run at once
 STATE_SHARE = 0.65  # of a learner's GPU, at most, for weights and optimiser. Activations need the rest
 WEIGHT_SHARE = 0.5  # of an engine's GPUs, at most, for weights. The cache needs the rest
 
@@ -145,4 +146,4 @@ def node_slots(harnesses: Sequence[Harness]) -> int:
 
 def cache_slots(cache_tokens: int, context_length: int) -> int:
     """As many as the engines' caches bear, if that is known: a rollout's own tokens are an eighth of a context."""
-    return 8 * cache_tokens // context_length or 1 << 30
+    return 8 * cache_tokens // context_length or NO_LIMIT

@@ -10,6 +10,7 @@ from typing import Literal
 
 from sandboxes.job import PYTHON, SUPPORT, Finished, Job, Place, SandboxFault, WorkspaceGone
 from sandboxes.sandbox import Sandbox
+from sandboxes.settings import SandboxSettings
 from trees.messages import Message
 from trees.wire import record
 
@@ -27,6 +28,10 @@ class Verifier:
     clear: tuple[str, ...] = ()  # folders in which nothing of the agent's may remain
     env: dict[str, str] = field(default_factory=dict)
     timeout: float | None = None
+
+    def time_limit(self, settings: SandboxSettings) -> float:
+        """Of one attempt."""
+        return settings.verify_timeout or self.timeout or DEFAULT_TIMEOUT
 
 
 @record
@@ -81,7 +86,7 @@ async def score_once(
     hosts = tuple(sandbox.settings.verifier_allow_hosts)
     job = Job(
         command,
-        sandbox.settings.verify_timeout or verifier.timeout or DEFAULT_TIMEOUT,
+        verifier.time_limit(sandbox.settings),
         verifier.place,
         stdin=stdin.encode(),
         env=env | verifier.env,
