@@ -1,0 +1,1 @@
+"""Screens as worlds: a browser, a MobileWorld server or Android, lent by a pool."""
