@@ -11,7 +11,9 @@ from proxy.dialects.chat_completions import WireMessage
 from proxy.endpoint import Endpoint, EndpointError
 from proxy.rendering.renderer import Turn, new_tool_call
 from proxy.responder import Answer, Sampling, Ticket
+from trees.messages import openai_messages
 
+TOKENS_AN_IMAGE = 1000
 OVERFLOW_SIGNS = ("context length", "context_length", "context window", "too long")
 
 
@@ -49,7 +51,8 @@ class HostedResponder:
 
     def count_tokens(self, chat: Chat) -> int:
         """An estimate: the endpoint's tokenizer is not ours."""
-        return len(str(self._request(chat))) // 4
+        texts = replace(chat, messages=[replace(m, images=(), image_offsets=()) for m in chat.messages])
+        return len(str(self._request(texts))) // 4 + TOKENS_AN_IMAGE * sum(len(m.images) for m in chat.messages)
 
     def _request(self, chat: Chat) -> dict[str, Any]:
         limit, forced = self._sampling.max_new_tokens, chat.must_call
@@ -62,7 +65,7 @@ class HostedResponder:
             "response_format": chat.schema and shape,
         }
         return {
-            "messages": [message.as_openai() for message in chat.messages],
+            "messages": openai_messages(chat.messages),
             "temperature": self._sampling.temperature,
             "max_completion_tokens": min(limit, chat.max_tokens or limit),
             **({"parallel_tool_calls": False} if chat.tools and not chat.parallel_tool_calls else {}),

@@ -43,7 +43,7 @@ async def _handle(
 ) -> web.StreamResponse:
     try:
         session = _authorise(sessions, request)
-        exchange = dialect(redact(await request.read(), session.secrets))
+        exchange = dialect(redact(await request.read(), session.secrets), session.sees)
         if counting:
             return _json({"input_tokens": session.count_tokens(exchange.chat)})
         pending = session.start(exchange.chat, request.headers)

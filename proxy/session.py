@@ -57,6 +57,7 @@ class Session:
     ) -> None:
         self.calls: list[Call] = []
         self.secrets, self.count_tokens = secrets or {}, responder.count_tokens
+        self.sees: bool = getattr(responder, "sees", True)  # only our own policy is known not to
         self._responder, self._side_signs, self._seeds = responder, side_signs, random.Random(seed)
         self.seed, self._group, self._lineage, self._journal = seed or "", group, Lineage(), journal
         self._seconds, self._interrupted = 0.0, False

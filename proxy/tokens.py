@@ -26,6 +26,10 @@ class TokenResponder:
     engine: Engine
     sampling: Sampling
 
+    @property
+    def sees(self) -> bool:
+        return False
+
     def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Awaitable[Answer]:
         latest = list(islice(turns := iter(turns), 1))
         sampling, prompt = self.sampling, self._render(chat, chain(latest, turns))

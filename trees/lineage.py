@@ -67,7 +67,8 @@ class Lineage:
 
     def _step(self, history: str, parent: int | None, message: Message) -> Step:
         if message.role != "assistant":
-            return digest(history, message.role, message.content), parent, False
+            images = (*(image.digest for image in message.images), *map(str, message.image_offsets))
+            return digest(history, message.role, message.content, *images), parent, False
         gist = _gist(message)
         named = next((self._by_tool_call[c.id] for c in message.tool_calls if c.id in self._by_tool_call), None)
         if same := [call for call, reply in self._by_history.get(history, ()) if _is_echo(message, gist, reply)]:

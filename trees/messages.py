@@ -1,9 +1,11 @@
 """The one inner form of a conversation, whichever API it arrived by."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any, Literal
 
+from trees.images import Picture
 from trees.wire import record
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -31,9 +33,33 @@ class Message:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    images: tuple[Picture, ...] = ()
+    image_offsets: tuple[int, ...] = ()  # where in `content` each stands. With none, they all come before it
+
+    @classmethod
+    def of(cls, role: Role, parts: Iterable[str | Picture | None], tool_call_id: str = "") -> "Message":
+        """Each text starts a new line of `content`."""
+        texts, images, offsets, length = list[str](), [], [], 0
+        for part in filter(None, parts):
+            if isinstance(part, str):
+                length += len(part) + bool(texts)
+                texts.append(part)
+            else:
+                images.append(part)
+                offsets.append(length)
+        return cls(role, "\n".join(texts), "", (), tool_call_id, tuple(images), tuple(offsets) if any(offsets) else ())
+
+    def parts(self) -> list[str | Picture]:
+        """Its texts and images, in order."""
+        parts, start = list[str | Picture](), 0
+        for image, offset in zip(self.images, self.image_offsets or [0] * len(self.images), strict=True):
+            parts += [self.content[start:offset], image]
+            start = offset + (offset > 0 and self.content.startswith("\n", offset))
+        return [part for part in (*parts, self.content[start:]) if part]
 
     def as_openai(self) -> dict[str, Any]:
-        message: dict[str, Any] = {"role": self.role, "content": self.content}
+        content = [_openai_part(part) for part in self.parts()] if self.images else self.content
+        message: dict[str, Any] = {"role": self.role, "content": content}
         if self.reasoning:
             message["reasoning_content"] = self.reasoning
         if self.tool_call_id:
@@ -44,6 +70,27 @@ class Message:
                 for c in self.tool_calls
             ]
         return message
+
+
+def openai_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """For a request. Chat Completions takes no image in a tool's result, so those follow in a user's message."""
+    result: list[Message] = []
+    for from_tools, run in groupby(messages, lambda message: message.role == "tool"):
+        images = list[Picture]()
+        for message in run:
+            if from_tools and message.images:
+                images += message.images
+                texts = (part if isinstance(part, str) else "[image below]" for part in message.parts())
+                message = Message.of("tool", texts, message.tool_call_id)
+            result.append(message)
+        result += [Message("user", images=tuple(images))] if images else []
+    return [message.as_openai() for message in result]
+
+
+def _openai_part(part: str | Picture) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": part.as_url()}}
 
 
 def shared_messages(earlier: Sequence[Message], later: Sequence[Message]) -> int:

@@ -19,7 +19,8 @@ class Exchange(Protocol):
     chat: Chat
     stream: bool
 
-    def __init__(self, body: bytes) -> None: ...
+    def __init__(self, body: bytes, sees: bool = True) -> None:
+        """`sees` says whether the model takes images."""
 
     def response(self, reply: Reply) -> Json: ...
 

@@ -9,15 +9,29 @@ from pydantic import BaseModel, Field
 
 from proxy.chat import Chat, Refusal, Reply, choose_tools, function_tool
 from proxy.dialects import Json, event, openai_error, read_body, schema_of
+from proxy.dialects.images import Images
+from trees.images import Picture
 from trees.messages import Message, ToolCall
 
 FINISH_REASONS = {"end": "stop", "stop": "stop", "tool_calls": "tool_calls", "length": "length"}
+
+
+class ImageUrl(BaseModel):
+    url: str
 
 
 class Part(BaseModel):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: ImageUrl | str | None = None
+
+    def read(self, role: str, images: Images) -> str | Picture | None:
+        if self.type == "image_url":
+            return images.read(role, self.image_url.url if isinstance(self.image_url, ImageUrl) else self.image_url)
+        if self.type not in ("text", "refusal"):
+            raise Refusal(f"messages: content of type {self.type} is not supported")
+        return self.text or self.refusal
 
 
 class FunctionCall(BaseModel):
@@ -38,17 +52,14 @@ class WireMessage(BaseModel):
     tool_calls: list[WireToolCall] | None = None
     tool_call_id: str | None = None
 
-    def message(self) -> Message:
-        content = self.content or ""
-        if isinstance(content, list):
-            if other := next((part.type for part in content if part.type not in ("text", "refusal")), None):
-                raise Refusal(f"messages: content of type {other} is not supported")
-            content = "\n".join(filter(None, (part.text or part.refusal for part in content)))
-        if self.role != "assistant":
-            role = "system" if self.role == "developer" else self.role
-            return Message(role, content, tool_call_id=self.tool_call_id or "")
+    def message(self, images: Images | None = None) -> Message:
+        role, given = "system" if self.role == "developer" else self.role, self.content
+        parts = [part.read(role, images or Images()) for part in given] if isinstance(given, list) else [given]
+        message = Message.of(role, parts, self.tool_call_id or "")
+        if role != "assistant":
+            return message
         calls = tuple(ToolCall(c.id or "", c.function.name, c.function.arguments or "") for c in self.tool_calls or ())
-        return Message("assistant", content, self.reasoning_content or self.reasoning or "", calls)
+        return Message("assistant", message.content, self.reasoning_content or self.reasoning or "", calls)
 
 
 class Function(BaseModel):
@@ -86,8 +97,8 @@ class Request(BaseModel):
 
 
 class ChatCompletions:
-    def __init__(self, body: bytes) -> None:
-        request = read_body(body, Request)
+    def __init__(self, body: bytes, sees: bool = True) -> None:
+        request, images = read_body(body, Request), Images(sees)
         unsupported = {
             "n other than 1": request.n not in (None, 1),
             "logprobs": request.logprobs,
@@ -98,7 +109,7 @@ class ChatCompletions:
         tools = [function_tool(**dict(tool.function)) for tool in request.tools or ()]
         choice, shape = request.tool_choice, request.response_format
         self.chat = Chat(
-            [message.message() for message in request.messages],
+            [message.message(images) for message in request.messages],
             max_tokens=request.max_completion_tokens or request.max_tokens,
             temperature=request.temperature,
             stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop or ())),

@@ -9,7 +9,9 @@ from pydantic import BaseModel, Field
 
 from proxy.chat import Chat, Refusal, Reply, choose_tools, function_tool
 from proxy.dialects import Format, Json, event, read_body, schema_of
-from trees.messages import Message, ToolCall
+from proxy.dialects.images import Images
+from trees.images import Picture
+from trees.messages import Message, Role, ToolCall
 
 STOP_REASONS = {"end": "end_turn", "stop": "stop_sequence", "tool_calls": "tool_use", "length": "max_tokens"}
 ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 413: "request_too_large"}
@@ -25,28 +27,35 @@ class Block(BaseModel):
     input: Json = {}
     tool_use_id: str = ""
     content: "str | list[Block] | None" = None
+    source: Json | str | None = None
+
+    def read(self, role: str, images: Images) -> str | Picture:
+        if self.type == "image":
+            source = self.source if isinstance(self.source, dict) else {}
+            return images.read(role, f"data:;base64,{source.get('data')}" if source.get("type") == "base64" else None)
+        return self.text if self.type == "text" else f"[{self.type} not shown]"
 
 
 class WireMessage(BaseModel):
     role: Literal["user", "assistant", "system"]
     content: str | list[Block]
 
-    def messages(self) -> Iterator[Message]:
+    def messages(self, images: Images) -> Iterator[Message]:
         """Tool results, which travel in a user's message, become messages of their own."""
         blocks = [Block(type="text", text=self.content)] if isinstance(self.content, str) else self.content
-        known = ("text", "thinking", "redacted_thinking", "tool_use", "tool_result")
+        known = ("text", "image", "thinking", "redacted_thinking", "tool_use", "tool_result")
         if other := next((block.type for block in blocks if block.type not in known), None):
             raise Refusal(f"messages: content of type {other} is not supported")
         results = [block for block in blocks if block.type == "tool_result"]
-        yield from (Message("tool", _text(block.content), tool_call_id=block.tool_use_id) for block in results)
-        text = _text([block for block in blocks if block.type == "text"])
+        yield from (_message("tool", block.content, images, block.tool_use_id) for block in results)
+        own = _message(self.role, [block for block in blocks if block.type in ("text", "image")], images)
         if self.role == "assistant":
             calls = (
                 ToolCall(b.id, b.name, json.dumps(b.input, ensure_ascii=False)) for b in blocks if b.type == "tool_use"
             )
-            yield Message("assistant", text, "".join(block.thinking for block in blocks), tuple(calls))
-        elif text or not results:
-            yield Message(self.role, text)
+            yield Message("assistant", own.content, "".join(block.thinking for block in blocks), tuple(calls))
+        elif own.content or own.images or not results:
+            yield own
 
 
 class WireTool(BaseModel):
@@ -81,21 +90,20 @@ class Request(BaseModel):
 
 
 class Messages:
-    def __init__(self, body: bytes) -> None:
-        request = read_body(body, Request)
+    def __init__(self, body: bytes, sees: bool = True) -> None:
+        request, images = read_body(body, Request), Images(sees)
         if hosted := next((tool.type for tool in request.tools or () if tool.type not in (None, "custom")), None):
             raise Refusal(f"tools: {hosted} is not supported")
-        system = request.system
-        system = _text(
-            [block for block in system if not block.text.startswith(BILLING)] if isinstance(system, list) else system
-        )
+        given = request.system
+        kept = [block for block in given if not block.text.startswith(BILLING)] if isinstance(given, list) else given
+        system = _message("system", kept, images)
         tools = [function_tool(tool.name, tool.description, tool.input_schema) for tool in request.tools or ()]
         choice = request.tool_choice or ToolChoice()
         shape = request.output_format or (request.output_config or OutputConfig()).format
         self.chat = Chat(
             [
-                *([Message("system", system)] if system else []),
-                *(m for wire in request.messages for m in wire.messages()),
+                *([system] if system.content else []),
+                *(m for wire in request.messages for m in wire.messages(images)),
             ],
             max_tokens=request.max_tokens,
             temperature=request.temperature,
@@ -150,11 +158,9 @@ class Messages:
         }
 
 
-def _text(content: str | list[Block] | None) -> str:
-    """A tool may return an image. Refusing that would end the rollout, so the model is told that it cannot see it."""
-    if not isinstance(content, list):
-        return content or ""
-    return "\n".join(filter(None, (b.text if b.type == "text" else f"[{b.type} not shown]" for b in content)))
+def _message(role: Role, content: str | list[Block] | None, images: Images, tool_call_id: str = "") -> Message:
+    parts = [block.read(role, images) for block in content] if isinstance(content, list) else [content]
+    return Message.of(role, parts, tool_call_id)
 
 
 def _blocks(message: Message) -> list[Json]:

@@ -8,14 +8,15 @@ from itertools import count
 
 from proxy.chat import Refusal, Reply
 from proxy.dialects import Json, event, openai_error, read_body
+from proxy.dialects.images import Images
 from proxy.dialects.responses_input import Request
 from trees.messages import ToolCall
 
 
 class Responses:
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes, sees: bool = True) -> None:
         request = read_body(body, Request)
-        self.chat, self.stream, self._tools = request.chat(), bool(request.stream), request.flat_tools()
+        self.chat, self.stream, self._tools = request.chat(Images(sees)), bool(request.stream), request.flat_tools()
         self._sequence = count()
         self._head: Json = {
             "id": _id("resp"),

@@ -10,6 +10,8 @@ from pydantic import BaseModel, Field
 
 from proxy.chat import Chat, Refusal, Tool, choose_tools, function_tool
 from proxy.dialects import Format, Json, schema_of
+from proxy.dialects.images import Images
+from trees.images import Picture
 from trees.messages import Message, Role, ToolCall
 
 ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -21,6 +23,14 @@ class Part(BaseModel):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: str | None = None
+
+    def read(self, role: str, images: Images) -> str | Picture:
+        if self.type == "input_image":
+            return images.read(role, self.image_url)
+        if self.text is None and self.refusal is None and role != "tool":
+            raise Refusal(f"input: content of type {self.type} is not supported")
+        return _text([self])
 
 
 class Item(BaseModel):
@@ -73,7 +83,7 @@ class Request(BaseModel):
             raise Refusal(f"tools: {hosted} is not supported")
         return {_flat_name(namespace, tool.name): (namespace, tool) for namespace, tool in tools}
 
-    def chat(self) -> Chat:
+    def chat(self, images: Images) -> Chat:
         for name in ("previous_response_id", "conversation", "background"):
             if getattr(self, name):
                 raise Refusal(f"{name} is not supported: send the whole conversation as input")
@@ -81,7 +91,7 @@ class Request(BaseModel):
         tools = [_tool(name, tool) for name, (_, tool) in self.flat_tools().items()]
         choice, shape = self.tool_choice, self.text and self.text.format
         return Chat(
-            [*([Message("system", self.instructions)] if self.instructions else []), *_messages(items)],
+            [*([Message("system", self.instructions)] if self.instructions else []), *_messages(items, images)],
             max_tokens=self.max_output_tokens,
             temperature=self.temperature,
             parallel_tool_calls=self.parallel_tool_calls is not False,
@@ -107,10 +117,10 @@ def _tool(name: str, tool: WireTool) -> Tool:
     )
 
 
-def _messages(items: list[Item]) -> Iterator[Message]:
+def _messages(items: list[Item], images: Images) -> Iterator[Message]:
     """One reply of ours comes back as several items: its reasoning, its text, then each of its calls."""
     reply = None
-    for message in map(_message, items):
+    for message in (_message(item, images) for item in items):
         if reply and message.role == "assistant" and not message.reasoning and not (message.content and reply.content):
             reply = replace(
                 reply, content=reply.content + message.content, tool_calls=reply.tool_calls + message.tool_calls
@@ -121,12 +131,13 @@ def _messages(items: list[Item]) -> Iterator[Message]:
     yield from filter(None, [reply])
 
 
-def _message(item: Item) -> Message:
+def _message(item: Item, images: Images) -> Message:
+    def said(role: Role, content: str | list[Part] | None, call_id: str = "") -> Message:
+        parts = [part.read(role, images) for part in content] if isinstance(content, list) else [content]
+        return Message.of(role, parts, call_id)
+
     if item.type == "message" and item.role in ROLES:
-        parts = item.content if isinstance(item.content, list) else []
-        if other := next((part.type for part in parts if part.text is None and part.refusal is None), None):
-            raise Refusal(f"input: content of type {other} is not supported")
-        return Message(ROLES[item.role], _text(item.content))
+        return said(ROLES[item.role], item.content)
     if item.type == "reasoning":
         reasoning = _text(item.content) or _text(item.summary)
         with suppress(ValueError):  # another server's is really encrypted
@@ -140,7 +151,7 @@ def _message(item: Item) -> Message:
             "assistant", tool_calls=(ToolCall(item.call_id, _flat_name(item.namespace, item.name), arguments),)
         )
     if item.type in ("function_call_output", "custom_tool_call_output"):
-        return Message("tool", _text(item.output), tool_call_id=item.call_id)
+        return said("tool", item.output, item.call_id)
     raise Refusal(f"input: an item of type {item.type}{item.role and f' and role {item.role}'} is not supported")
 
 
