@@ -19,7 +19,7 @@ class Dispatcher:
         self._roll_out, self._ledger, self._progress = roll_out, ledger, progress
 
     async def finish(self, assignments: Sequence[Assignment]) -> list[Summary]:
-        """The last attempt at each assignment, all of which belong to one update or evaluation."""
+        """The last attempt at each assignment, all of which belong to one update or evaluation not yet made."""
         recorded = set(self._ledger.rollout_ids(assignments[0].split, assignments[0].step))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(self._finish(assignment, recorded)) for assignment in assignments]
@@ -28,9 +28,11 @@ class Dispatcher:
     async def _finish(self, assignment: Assignment, recorded: set[str]) -> Summary:
         first = 0
         while (name := _name(assignment, first)) in recorded:
-            if (summary := Summary.of(self._ledger.rollout(name))).outcome != "fault":
+            summary = Summary.of(self._ledger.rollout(name))
+            never_began = assignment.split == "train" and summary.outcome == "crashed" and not summary.calls
+            if summary.outcome != "fault" and not never_began:
                 return summary
-            first += 1  # whatever stopped the run may have caused these faults, so they do not count
+            first += 1  # whatever stopped the run may have caused these, so they do not count
         for attempt in range(first, first + ATTEMPTS):
             summary = await self._roll_out(replace(assignment, id=_name(assignment, attempt)))
             self._progress.rollout(summary)

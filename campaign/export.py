@@ -22,7 +22,8 @@ def settled(ledger: Ledger, rollout_ids: Sequence[str]) -> Iterator[tuple[Rollou
         else:
             update = update if update and update.step == rollout.step else ledger.update(rollout.step)
             reason = update.counts.dropped_rollouts.get(rollout.id)
-            yield replace(rollout, calls=drop_all(rollout.calls, reason)) if reason else rollout, rollout.step
+            taken = rollout.step if rollout.id in update.rollouts else None  # a resume may have run it again
+            yield replace(rollout, calls=drop_all(rollout.calls, reason)) if reason else rollout, taken
 
 
 def export(ledger: Ledger) -> Iterator[bytes]:

@@ -2,11 +2,13 @@
 
 import asyncio
 import random
+import shutil
 from collections import Counter
 
 import pytest
 
 from actors.coordinator import Coordinator
+from campaign.export import settled
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
@@ -153,6 +155,25 @@ async def test_nothing_but_faults_stops_the_run_and_loses_no_update(tmp_path):
         await train(Team(ledger, reward=lambda job: 1.0 if job.split == "eval" else None))
     await train(Team(ledger))
     assert ledger.update(1).total.outcomes == {"completed": 4}
+
+
+async def test_rollouts_that_crashed_before_any_call_run_again_on_a_resume_and_only_the_new_ones_train(tmp_path):
+    async def crash(job):
+        rollout = Rollout(job.id, job.task.id, "shell", job.group, job.split, job.step, "crashed", 0.0, ())
+        ledger.write_rollout(rollout)
+        return Summary.of(rollout)
+
+    broken = Team(ledger := Ledger(tmp_path))
+    broken.roll_out = crash
+    for _ in range(2):
+        with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="no rollout of update 1 called the model")):
+            await train(broken, steps=1)
+    await train(Team(ledger), steps=1)
+    taken = [rollout.id for rollout, step in settled(ledger, ledger.rollout_ids("train")) if step]
+    assert taken == ledger.update(1).rollouts == [f"train-1-{g}-{n}-retry2" for g in (0, 1) for n in (0, 1)]
+    shutil.rmtree(ledger.checkpoints.folder)
+    await train(replaying := Team(ledger), steps=1)
+    assert replaying.weights == taken and not replaying.ran
 
 
 async def test_all_zero_rewards_are_said_plainly(tmp_path, capsys):
