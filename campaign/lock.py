@@ -33,7 +33,8 @@ class Lock:
             raise Failure(f"another arborl has taken {self._folder} over, since we were out of touch with it")
 
     def write_live(self, live: dict[str, Any]) -> None:
-        write_whole(self._folder / "live.json", json.dumps(live).encode(), durable=False)
+        with suppress(Failure):  # it is only for `status`
+            write_whole(self._folder / "live.json", json.dumps(live).encode(), durable=False)
 
     def live(self) -> dict[str, Any] | None:
         """What the run is doing, or None if it is not running."""
@@ -75,7 +76,7 @@ class Lock:
             seen = now
 
         def renew() -> None:
-            write_whole(self._path, json.dumps({"owner": owner, "time": time.time()}).encode())
+            write_whole(self._path, json.dumps({"owner": owner, "time": time.time()}).encode(), durable=False)
 
         def beat() -> None:
             while not self._lost and not ended.wait(BEAT_SECONDS):

@@ -2,16 +2,21 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from campaign.settings import Campaign
 from campaign.summaries import Result, Update
 from trees.errors import BadInput
 from trees.lineage import digest
-from trees.storage import is_remote, upload
+from trees.storage import is_remote, write_whole
 
 Scalars = dict[str, float]
+FILE_BYTES = (
+    1 << 20
+)  # object storage cannot append, so there a file that has been sent at this size gives way to a new one
 
 
 def scalars_of(result: Result) -> Scalars:
@@ -33,21 +38,53 @@ def scalars_of(result: Result) -> Scalars:
     return {name: value for name, value in found.items() if value is not None}
 
 
+class TensorBoard(ExitStack):
+    """It writes in a thread, and no failure of it stops the run: the ledger has every figure."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+        self._local = Path(self.enter_context(tempfile.TemporaryDirectory())) if is_remote(folder) else folder
+        self._writer: Any = self._open()
+        self.callback(self._close)
+        self._thread, self._latest = self.enter_context(ThreadPoolExecutor(1)), Scalars()
+
+    def add(self, scalars: Scalars, step: int) -> None:
+        self._latest = scalars
+        self._thread.submit(self._write, scalars, step)
+
+    def _write(self, scalars: Scalars, step: int) -> None:
+        for name, value in scalars.items():
+            self._writer.add_scalar(name, value, step)
+        self._writer.flush()
+        if is_remote(self._folder) and scalars is self._latest:  # what is not sent now goes with the next
+            (file,) = self._local.iterdir()
+            write_whole(self._folder / file.name, file.read_bytes(), durable=False)
+            if file.stat().st_size >= FILE_BYTES:
+                self._close()
+                file.unlink()
+                self._writer = self._open()
+
+    def _open(self) -> Any:
+        from tensorboard.summary import Writer
+
+        return Writer(str(self._local))
+
+    def _close(self) -> None:
+        with suppress(OSError):
+            self._writer.close()
+
+
 class Metrics(ExitStack):
     """TensorBoard's files in the run's folder, Weights & Biases if it is asked for, and any further `sinks`."""
 
     def __init__(self, settings: Campaign) -> None:
         super().__init__()
-        self._settings, self._folder = settings, settings.run_dir / "tensorboard"
-        self.sinks: list[Callable[[Scalars, int], object]] = [self._to_tensorboard]
+        self._settings = settings
+        self.sinks: list[Callable[[Scalars, int], object]] = []
 
     def __enter__(self) -> "Metrics":
-        from tensorboard.summary import Writer
-
-        remote = is_remote(self._folder)
-        self._local = Path(self.enter_context(tempfile.TemporaryDirectory())) if remote else self._folder
-        self._writer = Writer(str(self._local))
-        self.callback(self._writer.close)
+        self.sinks.append(self.enter_context(TensorBoard(self._settings.run_dir / "tensorboard")).add)
         if project := self._settings.wandb:
             self._join_wandb(project)
         return self
@@ -55,13 +92,6 @@ class Metrics(ExitStack):
     def add(self, result: Result) -> None:
         for sink in self.sinks:
             sink(scalars_of(result), result.step)
-
-    def _to_tensorboard(self, scalars: Scalars, step: int) -> None:
-        for name, value in scalars.items():
-            self._writer.add_scalar(name, value, step)
-        self._writer.flush()
-        if is_remote(self._folder):
-            upload(self._local, self._folder)
 
     def _join_wandb(self, project: str) -> None:
         try:

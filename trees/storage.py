@@ -1,10 +1,13 @@
 """Where runs live: a folder, or a URL in object storage. Either is used as a `Path`."""
 
+import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,6 +18,7 @@ from trees.lineage import digest
 _CACHES = "/var/cache" if os.geteuid() == 0 and os.uname().sysname == "Linux" else os.environ.get("XDG_CACHE_HOME")
 # Set for our own children too, since a private Ray's actors have another home.
 CACHE = Path(os.environ.setdefault("ARBORL_CACHE", str(Path(_CACHES or Path.home() / ".cache", "arborl"))))
+OUTAGE_SECONDS = 300.0  # for how long a write to object storage is tried again
 
 
 def location(name: object) -> Path:
@@ -35,11 +39,11 @@ def is_remote(path: Path) -> bool:
 
 
 def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
-    """A reader finds all of the file, or none of it."""
+    """A reader finds all of the file, or none of it. One that need not be `durable` is tried only once."""
     scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
         if is_remote(path):
-            path.write_bytes(content)
+            _put(path, content) if durable else path.write_bytes(content)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
         scratch.write_bytes(content)
@@ -52,6 +56,30 @@ def write_whole(path: Path, content: bytes, durable: bool = True) -> None:
         with suppress(OSError):
             None if is_remote(path) else scratch.unlink()
         raise Failure(f"{path} could not be written: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _put(path: Path, content: bytes) -> None:
+    def again() -> None:  # during the outage, another writer may have taken the run over
+        if not path.exists():
+            path.write_bytes(content)
+        elif path.read_bytes() != content:
+            raise FileExistsError("the storage was out of reach, and now holds another version of it")
+
+    _persist(partial(path.write_bytes, content), again)
+
+
+def _persist(write: Callable[[], object], again: Callable[[], object] | None = None) -> None:
+    """Outlast an outage. A refusal, or a missing bucket, will not pass."""
+    deadline, pause = time.monotonic() + OUTAGE_SECONDS, 0.25
+    while True:
+        try:
+            write()
+            return
+        except Exception as error:  # each storage library has errors of its own
+            if isinstance(error, PermissionError | FileNotFoundError | FileExistsError) or time.monotonic() > deadline:
+                raise
+        time.sleep(pause)
+        write, pause = again or write, min(2 * pause, 15)
 
 
 def sync(path: Path) -> None:
@@ -71,7 +99,7 @@ def remove(folder: Any) -> None:
 
 def upload(source: Path, folder: Any) -> None:
     for file in (path for path in source.rglob("*") if path.is_file()):
-        folder.fs.put_file(str(file), f"{folder.path}/{file.relative_to(source)}")
+        _persist(partial(folder.fs.put_file, str(file), f"{folder.path}/{file.relative_to(source)}"))
 
 
 @contextmanager
@@ -80,10 +108,16 @@ def filling(folder: Path) -> Iterator[Path]:
     if not is_remote(folder):
         yield folder
         return
-    (CACHE / "staged").mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE / "staged") as name:
-        yield Path(name)
-        upload(Path(name), folder)
+    (staged := CACHE / "staged").mkdir(parents=True, exist_ok=True)
+    with open(CACHE / "staged.lock", "a+") as lock:
+        with suppress(BlockingIOError):  # if nobody else is filling one, whatever is there was left by the killed
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for debris in staged.iterdir():
+                remove(debris)
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        with tempfile.TemporaryDirectory(dir=staged) as name:
+            yield Path(name)
+            upload(Path(name), folder)
 
 
 def fetched(folder: Any, keep: int = 3) -> Path:
@@ -94,16 +128,17 @@ def fetched(folder: Any, keep: int = 3) -> Path:
     copy = (
         CACHE / "fetched" / digest(str(folder.parent)) / digest(*(f"{n} {f.get('ETag', f)}" for n, f in files.items()))
     )
-    if not copy.exists():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        for older in sorted(copy.parent.iterdir(), key=os.path.getmtime)[: 1 - keep]:
-            remove(older)
-        scratch = Path(tempfile.mkdtemp(dir=copy.parent))
-        for name in files:
-            (target := scratch / name.removeprefix(f"{folder.path}/")).parent.mkdir(parents=True, exist_ok=True)
-            folder.fs.get_file(name, str(target))
-        try:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{copy.parent}.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not copy.exists():
+            remove(scratch := copy.with_name("partial"))
+            for older in sorted(copy.parent.iterdir(), key=os.path.getmtime)[: 1 - keep]:
+                remove(older.rename(scratch))  # so that a kill leaves no part of it under its name
+            scratch.mkdir(0o700)
+            for name in files:
+                (target := scratch / name.removeprefix(f"{folder.path}/")).parent.mkdir(parents=True, exist_ok=True)
+                folder.fs.get_file(name, str(target))
             scratch.rename(copy)
-        except OSError:  # another process was first
-            remove(scratch)
+        os.utime(copy)
     return copy

@@ -2,16 +2,17 @@
 
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from moto.server import ThreadedMotoServer
 
-from campaign import lock
+from campaign import lock, metrics
 from campaign.ledger import Ledger
 from campaign.summaries import Result, Summary
 from tests.records import rollout
 from trees.errors import BadInput, Failure
-from trees.storage import fetched, filling
+from trees.storage import fetched, filling, write_whole
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +89,71 @@ def test_a_dead_writers_lease_is_taken_over_and_a_writer_that_lost_it_stops(ledg
             time.sleep(0.05)
         with pytest.raises(Failure, match="has taken"):
             ledger.lock.check()
+
+
+in_s3 = pytest.mark.parametrize("ledger", ["s3"], indirect=True)
+
+
+def fail_writes(ledger, monkeypatch, count, meanwhile=lambda write, path: None):
+    kind, left = type(ledger.folder), iter(range(count))
+    write = kind.write_bytes
+
+    def failing(path, content):
+        if next(left, None) is None:
+            return write(path, content)
+        meanwhile(write, path)
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(kind, "write_bytes", failing)
+
+
+@in_s3
+def test_many_that_fetch_at_once_each_get_the_whole_folder(ledger):
+    for number in range(6):
+        write_whole(ledger.folder / f"model/{number}", b"x")
+
+    def fetch(number):
+        time.sleep(0.02 * number)
+        return len(list(fetched(ledger.folder / "model").iterdir()))
+
+    assert list(ThreadPoolExecutor(8).map(fetch, range(8))) == [6] * 8
+
+
+@in_s3
+def test_what_a_killed_writer_staged_is_swept_but_not_what_a_live_one_has(ledger, tmp_path):
+    (debris := tmp_path / "cache/staged/killed").mkdir(parents=True)
+    with filling(ledger.folder / "a") as first, filling(ledger.folder / "b"):
+        assert first.exists() and not debris.exists()
+
+
+@in_s3
+def test_a_record_outlasts_an_outage_but_never_replaces_a_newer_writers(ledger, monkeypatch):
+    fail_writes(ledger, monkeypatch, 3)
+    ledger.lock.write_live({})
+    ledger.write_rollout(rollout(1, name="train-1-0-0"))
+    assert ledger.rollout("train-1-0-0").reward == 1 and not (ledger.folder / "live.json").exists()
+    fail_writes(ledger, monkeypatch, 1, meanwhile=lambda write, path: write(path, b"theirs"))
+    with pytest.raises(Failure, match="another version"):
+        write_whole(ledger.folder / "record", b"ours")
+    fail_writes(ledger, monkeypatch, 99)
+    monkeypatch.setattr("trees.storage.OUTAGE_SECONDS", 0.1)
+    with pytest.raises(Failure, match="could not be written: no route"):
+        write_whole(ledger.folder / "other", b"")
+
+
+@in_s3
+def test_tensorboards_files_stay_small_and_a_failed_upload_loses_nothing(ledger, monkeypatch):
+    from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
+
+    monkeypatch.setattr(metrics, "FILE_BYTES", 200)
+    fail_writes(ledger, monkeypatch, 1)
+    with metrics.TensorBoard(ledger.folder) as board:
+        for step in range(12):
+            board.add({"train/reward": step}, step)
+            board._thread.submit(int).result()
+    files = list(fetched(ledger.folder).iterdir())
+    steps = [event.step for file in files for event in EventFileLoader(str(file)).Load() if event.summary.value]
+    assert sorted(steps) == list(range(12)) and len(files) > 2
 
 
 def test_a_missing_bucket_is_named(s3):
