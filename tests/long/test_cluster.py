@@ -94,6 +94,7 @@ def look_at_the_dashboard(cluster):
     names = {actor["name"].partition("@")[0] for actor in cluster.get("api/v0/actors")}
     assert {"SandboxActor", "ProxyActor", "EngineActor", "RewardActor", "TreeAssembler", "Learner"} <= names
     assert any(re.fullmatch(r"SandboxActor.*\.run", task["name"]) for task in cluster.get("api/v0/tasks?limit=2000"))
+    assert "Learner.update" in {task["name"] for task in cluster.get("api/v0/tasks?limit=10000")}
     until(lambda: b"ray_arborl_train_reward" in read(f"http://{head}:8080"), "our metrics", 60)
     with open_page("http://127.0.0.1:8265/#/actors", extra_http_headers={"Authorization": f"Bearer {token()}"}) as page:
         page.get_by_text("ProxyActor").first.wait_for()
@@ -137,7 +138,13 @@ def scenario(folder):
         assert ledger.step() < 19 and job.wait() == 0
         assert ledger.step() == 20 and nodes_of([20]) == {cluster.hosts[0].address}
         job = cluster.submit("steps=80")
-        until(lambda: job.poll() is not None or ledger.step() >= 23, "three more updates")
+        until(lambda: job.poll() is not None or ledger.step() >= 22, "two more updates")
+        (running,) = (one for one in json.loads(read("http://127.0.0.1:8265/api/jobs/")) if one["status"] == "RUNNING")
+        sh(f"ray job stop --address http://127.0.0.1:8265 {running['submission_id']}")
+        stopped = ledger.step()
+        assert ledger.checkpoints.steps()[-1] == stopped and ledger.lock.live() is None
+        job = cluster.submit("steps=80")
+        until(lambda: job.poll() is not None or ledger.step() >= stopped + 3, "three more updates")
     finished = {name: ledger.rollout(name).seconds for name in ledger.rollout_ids()}  # the head has gone too
 
     with Cluster(folder, [4]) as cluster:
