@@ -102,6 +102,21 @@ def serve(
 
 
 @app.command()
+def ground(
+    benchmark: Annotated[str, typer.Argument(metavar="BENCHMARK")],
+    annotations: Annotated[str, typer.Argument(metavar="ANNOTATIONS", help="A file, or a folder of them.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]", help="model, url, ...")] = None,
+) -> None:
+    """Score `model` on a GUI grounding benchmark. With no model, judge the file's own predictions."""
+    from actors.grounding import run_benchmark
+    from campaign.grounding.settings import read_settings
+    from campaign.progress import printable
+
+    settings = read_settings(benchmark, annotations, overrides or [])
+    print(printable(run_benchmark(settings, lambda line: print(line, file=sys.stderr))))
+
+
+@app.command()
 def status(run_dir: RunDir, as_json: Annotated[bool, typer.Option("--json", help="One JSON object.")] = False) -> None:
     """Progress, rates, outcomes, and what the run is waiting for."""
     import json

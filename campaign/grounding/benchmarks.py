@@ -1,0 +1,82 @@
+"""The benchmarks, and reading their annotation files or anyone's predictions for them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from campaign.grounding import formats
+from campaign.grounding.items import Item
+from campaign.inputs import parse_json, read_text
+from campaign.tasks.task import read_fields
+from trees.errors import BadInput
+
+MAX_FILE_MB = 2048
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    format: type[formats.Format]
+    files: str  # in its folder of annotations
+    slices: tuple[str, ...]  # fields; two in one string are crossed
+    acts: bool = False  # the answer is an action, and not a place
+    refuses: bool = False
+
+
+BENCHMARKS = {
+    "screenspot-pro": Benchmark(formats.ScreenSpotPro, "*.json", ("ui_type", "group ui_type", "platform")),
+    "screenspot-v2": Benchmark(formats.ScreenSpot, "screenspot_*.json", ("ui_type", "platform ui_type")),
+    "uivision": Benchmark(formats.UIVision, "element_grounding_*.json", ("task_type", "category", "element_type")),
+    "mmbench-gui": Benchmark(formats.MMBench, "L2_annotations.json", ("grounding_type", "platform grounding_type")),
+    "osworld-g": Benchmark(formats.OSWorldG, "OSWorld-G.json", ("box_type", "ui_type"), refuses=True),
+    "androidcontrol": Benchmark(formats.AndroidStep, "*.json", ("action",), acts=True),
+    "androidcontrol-low": Benchmark(formats.LowAndroidStep, "*.json", ("action",), acts=True),
+}
+
+
+def read_items(benchmark: Benchmark, path: Path) -> list[Item]:
+    items = []
+    for file in sorted(path.glob(benchmark.files)) if path.is_dir() else [path]:
+        for count, (place, record) in enumerate(_records(file), 1):
+            try:
+                items.append(_item(benchmark, record, file.name, f"{file.stem}-{count}"))
+            except BadInput as error:
+                raise BadInput(f"{place}: {error}") from error
+    if not items:
+        raise BadInput(f"{path / benchmark.files if path.is_dir() else path}: there are no records here")
+    return items
+
+
+def _records(file: Path) -> Iterator[tuple[str, Any]]:
+    text, place = read_text(file, MAX_FILE_MB), str(file)
+    try:
+        if text.lstrip().startswith("["):
+            yield from ((f"{file}: record {count}", record) for count, record in enumerate(parse_json(text), 1))
+            return
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                place = f"{file}:{number}"
+                yield place, parse_json(line, ". The file is one JSON list, or has one record to a line")
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from error
+
+
+def _item(benchmark: Benchmark, record: Any, file: str, default_id: str) -> Item:
+    if not isinstance(record, dict):
+        raise BadInput("a record is a JSON object")
+    record = {key.strip().lower(): value for key, value in record.items()}
+    if "question" not in record:
+        own = read_fields(benchmark.format, record)
+        record = (own.model_extra or {}) | {key: value for key, value in own.renamed(file).items() if value != ""}
+    if theirs := next((key for key in record if key.endswith("_infer")), None):  # ClawGUI's, named for the family
+        reply = record.pop(theirs)
+        record["family"] = theirs.removesuffix("_infer")
+        if reply or not record.get("error"):
+            record["prediction"] = reply if isinstance(reply, str) else json.dumps(reply)
+        if isinstance(reply, list):  # a box that it has already turned into shares of the screen
+            record["frame"] = (1, 1)
+    item = read_fields(Item, {"id": default_id} | record)
+    if benchmark.acts != isinstance(item.answer, dict):
+        raise BadInput(f"answer: in this benchmark it is {'an action' if benchmark.acts else 'a list of numbers'}")
+    return item

@@ -1,0 +1,101 @@
+"""Ask a share of the questions, and save each reply as it comes."""
+
+import asyncio
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from campaign.grounding.questions import Question
+from campaign.grounding.screenshots import Screenshots
+from campaign.grounding.settings import GroundSettings
+from campaign.models import DEFAULT_CONTEXT, on_this_node
+from proxy.chat import Chat
+from proxy.endpoint import Endpoint
+from proxy.hosted import HostedResponder
+from proxy.responder import Responder, Sampling, Ticket
+from trees.errors import BadInput
+from trees.messages import Message
+from trees.model_folder import ModelFolder
+from trees.storage import write_whole
+
+MAX_FAULTS = 8  # in a row, and the shard gives up. Those that one question causes do not count
+ON_A_CPU = 2  # questions at once: more would only put off the first saved reply
+
+
+@dataclass(frozen=True)
+class Replies:
+    """A file for each, named by its question's key."""
+
+    folder: Path
+
+    def keys(self) -> set[str]:
+        return {path.stem for path in self.folder.glob("[0-9a-f]*.txt")}
+
+    def read(self, question: Question) -> str:
+        return (self.folder / f"{question.key}.txt").read_bytes().decode(errors="replace")
+
+    def save(self, question: Question, reply: str) -> None:
+        write_whole(self.folder / f"{question.key}.txt", reply.encode(errors="replace"))
+
+
+@dataclass(frozen=True)
+class Shard:
+    settings: GroundSettings
+    questions: list[Question]
+    screenshots: Screenshots
+    replies: Replies
+    model: ModelFolder | None  # None if it is at an endpoint
+    api_key: str = field(repr=False)
+    count: int = 1  # of shards, which share the endpoint's slots and the cores
+
+    def answer(self, node: str) -> dict[str, str]:
+        """Returns the faults, by their questions' keys. A shard that is run again skips what it has saved."""
+        for needed in (self.replies.folder.parent, self.screenshots.folder):
+            if not needed.exists():
+                raise BadInput(f"the node {node} does not see {needed}. Put it on a mount that all nodes share")
+        return asyncio.run(self._answer(*self._responder(node)))
+
+    def _responder(self, node: str) -> tuple[Responder, int]:
+        settings, slots = self.settings, max(1, self.settings.concurrency // self.count)
+        if self.model is None:
+            endpoint = Endpoint(settings, settings.model or "", self.api_key)
+            return HostedResponder(endpoint, Sampling(0.0, settings.max_new_tokens, DEFAULT_CONTEXT)), slots
+        import torch
+
+        from proxy.embedded.engine import EmbeddedEngine
+        from proxy.rendering.load import load_renderer
+        from proxy.tokens import TokenResponder
+
+        torch.set_num_threads(max(1, (os.cpu_count() or 1) // self.count))
+        model = on_this_node(self.model, node)
+        sampling = Sampling(0.0, settings.max_new_tokens, model.context_length)
+        responder = TokenResponder(load_renderer(model), EmbeddedEngine.load(model), sampling)
+        if not responder.sees:
+            raise BadInput(f"model: {settings.model} takes no images in arborl's engine. Serve it, and give its url")
+        return responder, slots if torch.cuda.is_available() else min(slots, ON_A_CPU)
+
+    async def _answer(self, responder: Responder, slots: int) -> dict[str, str]:
+        saved, faults, in_a_row = self.replies.keys(), dict[str, str](), 0
+        waiting = (question for question in self.questions if question.key not in saved)
+
+        async def work() -> None:
+            nonlocal in_a_row
+            while in_a_row < MAX_FAULTS and (question := next(waiting, None)):
+                try:
+                    reply = await self._ask(responder, question)
+                except Exception as error:  # the endpoint's, the engine's or the image's, and never a wrong answer
+                    faults[question.key] = f"{question.image}: {str(error) or repr(error)}"
+                    in_a_row += not (isinstance(error, BadInput) or getattr(error, "status", 0) in (400, 413, 422))
+                else:
+                    in_a_row = 0
+                    await asyncio.to_thread(self.replies.save, question, reply)
+
+        await asyncio.gather(*(work() for _ in range(slots)))
+        return faults
+
+    async def _ask(self, responder: Responder, question: Question) -> str:
+        picture = await asyncio.to_thread(self.screenshots.picture, question.image, question.resized)
+        messages = [Message("system", question.system)] if question.system else []
+        chat = Chat([*messages, Message("user", question.text, images=(picture,))], [])
+        message = (await responder.respond(Ticket(question.key, 0), chat, ())).reply.message
+        return "\n".join([message.content, *(call.arguments for call in message.tool_calls)]).strip()
