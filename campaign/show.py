@@ -58,5 +58,5 @@ def _figures(call: Call) -> str:
 
 def _message(message: Message) -> str:
     calls = [f"-> {call.name} {call.arguments}" for call in message.tool_calls]
-    parts = [message.reasoning and f"(thinking) {message.reasoning}", message.content, *calls]
+    parts = [message.reasoning and f"(thinking) {message.reasoning}", *map(str, message.parts()), *calls]
     return f"[{message.role}]\n" + indent("\n".join(filter(None, parts)), "  ")

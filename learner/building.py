@@ -16,6 +16,7 @@ from learner.update import Trainer
 from trees.lora import add_adapters
 from trees.model_folder import ModelFolder
 from trees.policy import Policy, choose_device, choose_dtype
+from trees.vision.tower import Tower
 
 
 def build_trainer(
@@ -29,11 +30,18 @@ def build_trainer(
 ) -> Trainer:
     """`load` gives a fresh copy of the model: with True the latest weights, and with False the starting ones."""
 
+    towers: list[Tower] = []
+
     def network(latest: bool, trains: bool, values: bool = False) -> Network:
         policy = load(latest)
-        policy.model.requires_grad_(trains)
+        for part in (policy.body, policy.head):
+            part.requires_grad_(trains)
         if trains and settings.lora_rank:
-            add_adapters(policy.model, settings.lora_rank)
+            add_adapters(policy.model, policy.body, settings.lora_rank)
+        if policy.tower:  # it is frozen, so one serves every network
+            towers.append(policy.tower)
+            policy.tower = towers[0]
+            policy.tower.place(device, dtype)
         logprobs = Logprobs(policy.head, temperature, memory.head_chunk_size(policy, device))
         return Network(policy, Values(policy.head.in_features) if values else logprobs, device, dtype, settings)
 

@@ -49,7 +49,7 @@ def set_recomputation(policy: Policy, on: bool) -> None:
     """`transformers` recomputes a layer that is in training mode. Its parts stay out of it: no dropout."""
     if on and not policy.model.is_activation_checkpointing:
         policy.model.activation_checkpointing_enable()
-    for module in policy.model.modules():
+    for module in policy.body.modules():
         if isinstance(module, GradientCheckpointingLayer):
             module.training = on
 

@@ -17,6 +17,7 @@ from trees.forest import merge
 from trees.packing import Pack
 from trees.policy import Policy
 from trees.records import as_tokens
+from trees.vision.sight import Sight
 from trees.walk import Move, alternating, plan_paths, plan_walk
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from the numbers of some terms, and the network's outputs for them
@@ -39,13 +40,14 @@ class Network(nn.Module):
         super().__init__()
         self.policy, self.body, self.head, self.device, self.dtype = (
             policy,
-            policy.model.base_model,
+            policy.body,
             head,
             device,
             dtype,
         )
         self.pass_tokens, self.recompute = settings.pass_tokens, settings.recompute
-        self._head_name = next(name for name, module in policy.model.named_modules() if module is policy.head)
+        names = {module: name for name, module in policy.model.named_modules()}
+        self._body_name, self._head_name = names[policy.body], names[policy.head]
         self.masters = Masters(self, device, dtype, settings.weight_decay)
 
     def run(self, pack: Pack, loss: Loss | None = None) -> Tensor:
@@ -84,17 +86,14 @@ class Network(nn.Module):
         if pack.routes is not None and tokens:
             routes = torch.tensor(pack.routes[places[first:]], device=self.device)
         policy.routing.replay = routes
-        hidden = policy.hidden(part.tokens[first:], part.depths[first:], attention)[before - first :]
+        sight = Sight.of(policy.tower, part, first, dict(pack.images)) if policy.tower else None
+        hidden = policy.hidden(part.tokens[first:], part.depths[first:], attention, sight)[before - first :]
         return self.head(hidden, pack, terms, tokens.start, holds), attention, routes
 
     def model_name(self, name: str) -> str:
         """What `transformers` calls one of the policy's weights."""
         inner = name.partition(".")[2]
-        return (
-            f"{self.policy.model.base_model_prefix}.{inner}"
-            if name.startswith("body.")
-            else self._head_name + inner[4:]
-        )
+        return f"{self._body_name}.{inner}" if name.startswith("body.") else self._head_name + inner[4:]
 
     def _plan(self, pack: Pack) -> list[Move]:
         """FSDP needs every rank to go forward and backward at the same times, and to recompute if any does."""

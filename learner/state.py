@@ -1,11 +1,12 @@
 """A trainer to and from disk. Each rank writes a share of the tensors, whole, so any number of ranks can read them.
 
-model-*.safetensors, config.json, the tokenizer    for `from_pretrained`, with any adapters merged in
+model-*.safetensors, config.json, the processor    for `from_pretrained`, with any adapters merged in
 adapter/                                           under LoRA, for `peft` and vLLM
 state/rank-*.safetensors                           the optimisers, adapters and critic, for a resume
 """
 
 import json
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -28,6 +29,12 @@ from trees.model_folder import ORIGIN_FILE, ModelFolder
 from trees.storage import filling, sync
 
 Named = Iterable[tuple[str, Tensor]]
+PROCESSOR_FILES = (
+    "preprocessor_config.json",
+    "processor_config.json",
+    "video_preprocessor_config.json",
+    "chat_template.json",
+)
 MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -74,6 +81,8 @@ class Snapshot:
         tokenizer: Any = AutoTokenizer
         self.writers += [config.save_pretrained, source.generation_config.save_pretrained]
         self.writers.append(lambda folder: tokenizer.from_pretrained(model.path).save_pretrained(folder))
+        if network.policy.tower:
+            self.writers.append(lambda folder: _copy_processor(model.path, folder))
         self.writers.append(lambda folder: (folder / ORIGIN_FILE).write_text(json.dumps({"name": model.name})))
         if count > 1:
             self.writers.append(lambda folder: (folder / "model.safetensors.index.json").write_text(json.dumps(index)))
@@ -118,6 +127,14 @@ def exported(network: Network, dtype: torch.dtype, whole: Callable[[Tensor], Ten
             tensor = whole(weight.detach().to(dtype))
         plain = network.model_name(name).replace(".base_layer.", ".")
         yield from revert_weight_conversion(network.policy.model, {plain: tensor}).items()
+    for name, weight in network.policy.tower.weights().items() if network.policy.tower else ():
+        yield from revert_weight_conversion(network.policy.model, {name: whole(weight.detach().to(dtype))}).items()
+
+
+def _copy_processor(source: Path, folder: Path) -> None:
+    for name in PROCESSOR_FILES:
+        if (source / name).exists():
+            shutil.copyfile(source / name, folder / name)
 
 
 @torch.no_grad()

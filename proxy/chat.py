@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from trees.messages import Message
 
+TEXT_ONLY = "image content is not supported: this model reads only text"
+
 Tool = dict[str, Any]  # {"type": "function", "function": {"name", "description", "parameters"}}
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, Protocol
 
-from trees.records import Allowed, Floats, Routes, Tokens
+from trees.records import Allowed, Floats, Routes, Shown, Tokens
 from trees.wire import record
 
 Finish = Literal["end", "stop", "length", "cancelled"]  # an end token, a stop string, the limit, the caller
@@ -21,6 +21,7 @@ class SampleRequest:
     routes_from: int = 0  # the experts of the tokens before this are known already
     group: str = ""  # by these, requests that share a prefix find the same replica
     rollout: str = ""
+    images: tuple[Shown, ...] = ()  # in the prompt
 
 
 @record

@@ -18,10 +18,12 @@ from proxy.responder import Answer, Responder, Ticket
 from trees.filters import UNDELIVERED, SideSign
 from trees.lineage import Lineage, Trace, digest
 from trees.messages import Message, shared_messages
-from trees.records import Call, Tokens, as_tokens, common_length, messages_of, tokens_of, tools_of
+from trees.records import Call, Shown, Tokens, as_tokens, images_of, messages_of, tokens_of, tools_of
+from trees.shown import shared_length
 from trees.wire import record
 
 MAX_CALLS = 2000  # in one rollout
+Whole = tuple[Tokens, tuple[Shown, ...], list[Message]]
 
 
 @record
@@ -63,7 +65,7 @@ class Session:
         self._seconds, self._interrupted = 0.0, False
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
         self._tools: list[list[Tool]] = []  # of each call
-        self._last: tuple[Tokens, list[Message]] = as_tokens([]), []
+        self._last: Whole = as_tokens([]), (), []
         self._pending: set[Pending] = set()
         self._closed, self._fault = False, ""
         self._waited = self._waited_until = 0.0
@@ -83,7 +85,7 @@ class Session:
             else:
                 self._fault = entry
         if self.calls:
-            self._last = tokens_of(self.calls, len(self.calls) - 1), messages_of(self.calls, len(self.calls) - 1)
+            self._last = self._rebuilt(len(self.calls) - 1)
         self._waited, self._interrupted = idle_seconds, True
 
     def start(self, chat: Chat, headers: Mapping[str, str] | None = None) -> Pending:
@@ -141,15 +143,16 @@ class Session:
     def _turns(self, trace: Trace) -> Iterator[Turn]:
         for position, index in reversed(trace.intact.items()):
             if index in self._marks:
-                call = self.calls[index]
-                prompt = Prompt(self._whole(index)[0][: call.prompt_length], self._marks[index])
+                call, (tokens, images, _) = self.calls[index], self._whole(index)
+                prompt = Prompt(tokens[: call.prompt_length], self._marks[index], images)
                 yield Turn(position, prompt, call.output_ids)
 
-    def _whole(self, index: int | None) -> tuple[Tokens, list[Message]]:
-        """A call's tokens and messages. Nearly always it is the last call, which is kept at hand."""
-        if index is None or index == len(self.calls) - 1:
-            return self._last
-        return tokens_of(self.calls, index), messages_of(self.calls, index)
+    def _whole(self, index: int | None) -> Whole:
+        """A call's tokens, images and messages. Nearly always it is the last call, which is kept at hand."""
+        return self._last if index is None or index == len(self.calls) - 1 else self._rebuilt(index)
+
+    def _rebuilt(self, index: int) -> Whole:
+        return tokens_of(self.calls, index), images_of(self.calls, index), messages_of(self.calls, index)
 
     async def _finish(self, pending: Pending, answering: Awaitable[Answer]) -> Reply | Refusal:
         started = time.monotonic()
@@ -171,8 +174,11 @@ class Session:
     def _record(self, pending: Pending) -> None:
         chat, parent, ids, sample = pending.chat, pending.trace.parent, pending.answer.prompt.ids, pending.answer.sample
         base = len(self.calls) - 1 if parent is None and self.calls else parent
-        tokens, messages = self._whole(base)
-        shared_tokens, shared = common_length(tokens, ids), shared_messages(messages, chat.messages)
+        (tokens, base_images, messages), images = self._whole(base), pending.answer.prompt.images
+        shared_tokens, shared = (
+            shared_length(tokens, base_images, ids, images),
+            shared_messages(messages, chat.messages),
+        )
         same_tools = base is not None and self._tools[base] == chat.tools
         names = sorted(tool["function"]["name"] for tool in chat.tools)
         call = Call(
@@ -194,9 +200,10 @@ class Session:
             offered=None if same_tools else json.dumps(chat.tools),
             allowed=sample.allowed,
             routes=sample.routes,
+            new_images=tuple(shown for shown in images if shown.places[0] >= shared_tokens),
         )
         pending.index = len(self.calls)
         self._note(call)
         self.calls.append(call)
-        self._last = np.concatenate([ids, sample.ids]), [*chat.messages, call.reply]
+        self._last = np.concatenate([ids, sample.ids]), images, [*chat.messages, call.reply]
         self._tools.append(self._tools[base] if base is not None and same_tools else chat.tools)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from proxy.chat import Chat, Overflow, Refusal, Reply
+from proxy.chat import TEXT_ONLY, Chat, Overflow, Refusal, Reply
 from proxy.engine import Engine, Sample, SampleRequest
 from proxy.grammar import grammar_of
 from proxy.rendering.renderer import Prompt, Renderer, Turn, new_tool_call
 from proxy.responder import Answer, Sampling, Ticket
 from trees.messages import Message
-from trees.records import Tokens, common_length
+from trees.records import Tokens
+from trees.shown import shared_length
 
 MAX_STOPS, MAX_STOP_LENGTH = 16, 256
 CHARACTERS_A_TOKEN = 64  # more than any tokenizer reaches on real text
@@ -28,12 +29,13 @@ class TokenResponder:
 
     @property
     def sees(self) -> bool:
-        return False
+        return self.renderer.sees
 
     def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Awaitable[Answer]:
         latest = list(islice(turns := iter(turns), 1))
         sampling, prompt = self.sampling, self._render(chat, chain(latest, turns))
-        known = sum(common_length(np.concatenate([turn.prompt.ids, turn.output]), prompt.ids) for turn in latest)
+        earlier = ((np.concatenate([turn.prompt.ids, turn.output]), turn.prompt.images) for turn in latest)
+        known = sum(shared_length(*one, prompt.ids, prompt.images) for one in earlier)
         if len(chat.stop) > MAX_STOPS or any(len(stop) > MAX_STOP_LENGTH for stop in chat.stop):
             raise Refusal(f"stop: at most {MAX_STOPS} strings of {MAX_STOP_LENGTH} characters")
         if (room := sampling.context_length - len(prompt.ids)) < 1:
@@ -50,6 +52,7 @@ class TokenResponder:
             max(0, min(known, len(prompt.ids)) - 1),
             ticket.group,
             ticket.rollout,
+            prompt.images,
         )
         return self._answer(request, prompt, chat)
 
@@ -60,6 +63,8 @@ class TokenResponder:
         return len(self._render(chat, ()).ids)
 
     def _render(self, chat: Chat, turns: Iterable[Turn]) -> Prompt:
+        if not self.sees and any(message.images for message in chat.messages):
+            raise Refusal(TEXT_ONLY)
         # Tokenising a huge request would hold up every other rollout.
         characters = sum(len(m.content) + sum(len(c.arguments) for c in m.tool_calls) for m in chat.messages)
         if characters > CHARACTERS_A_TOKEN * self.sampling.context_length:

@@ -1,5 +1,6 @@
 """Low-rank adapters, by `peft`. The learner and the embedded engine put the same ones into the same places."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,16 +13,17 @@ ADAPTER = "default"
 ALPHA = 32  # with this fixed, a good learning rate hardly depends on the rank
 
 
-def add_adapters(model: Any, rank: int) -> None:
-    """In every linear layer of every block. They start at no change, and from the same numbers everywhere."""
+def add_adapters(model: Any, body: nn.Module, rank: int) -> None:
+    """In every linear layer of the `body`'s blocks. They start at no change, and from the same numbers everywhere."""
     from peft import LoraConfig, inject_adapter_in_model
 
-    blocks = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    blocks = [module for module in body.modules() if isinstance(module, GradientCheckpointingLayer)]
     linear = (name for block in blocks for name, inner in block.named_modules() if isinstance(inner, nn.Linear))
     targets = sorted({name.rpartition(".")[2] for name in linear})
+    stem = re.escape(next(name for name, module in model.named_modules() if module is body))
     # Given as a pattern, or `peft` would take a dense layer's names to mean the experts too.
     config = LoraConfig(
-        r=rank, lora_alpha=ALPHA, target_modules=rf".*\.\d+\..*\.({'|'.join(targets)})", task_type="CAUSAL_LM"
+        r=rank, lora_alpha=ALPHA, target_modules=rf"{stem}\b.*\.\d+\..*\.({'|'.join(targets)})", task_type="CAUSAL_LM"
     )
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)

@@ -19,3 +19,4 @@ class ModelFolder:
     name: str = ""  # the hub name that it descends from, by which `renderers` knows its format
     shape: Shape | None = None  # a hosted model has none
     origin: str = ""  # where a node that lacks `path` gets it: a URL, or a hub name
+    image_pixels: int | None = None  # a larger image is shrunk. None leaves it to the model's own limit

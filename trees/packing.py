@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from trees.forest import Forest, depth_first, merge
-from trees.records import Call, Floats, Routes, Tokens, as_tokens, common_length, tokens_of
+from trees.records import Call, Floats, Routes, Shown, Tokens, as_tokens, common_length, images_of, tokens_of
+from trees.shown import Keys
 from trees.wire import record
 
 
@@ -27,6 +28,7 @@ class Pack:
     mask_rows: Tokens  # each term's mask, or -1
     routes: Routes | None = None  # for each token of the forest; -1 where the sampler gave none
     route_conflicts: int = 0  # times that a shared token had been sent to other experts before
+    images: tuple[tuple[int, Shown], ...] = ()  # what each negative token of the forest stands for
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Path:
     inputs: Tokens  # the last sampled token is only ever a target, so it is left out
     calls: list[tuple[Call, int, float]]  # each with the place of its first term in the batch, and its advantage
     weight: float
+    images: tuple[Shown, ...] = ()
 
 
 def paths_of(calls: Sequence[Call], advantage: ArrayLike, share: float, first_term: int = 0) -> list[Path]:
@@ -54,7 +57,10 @@ def paths_of(calls: Sequence[Call], advantage: ArrayLike, share: float, first_te
             on_path.setdefault(leaf_of.setdefault(i, i), []).append((call, firsts[i], advantages[i]))
         if i in leaf_of and call.base is not None and call.shared_tokens == calls[call.base].length:
             leaf_of.setdefault(call.base, leaf_of[i])
-    return [Path(tokens_of(calls, leaf)[:-1], held, share / sum(counts)) for leaf, held in on_path.items()]
+    return [
+        Path(tokens_of(calls, leaf)[:-1], held, share / sum(counts), images_of(calls, leaf))
+        for leaf, held in on_path.items()
+    ]
 
 
 def share_out(paths: Sequence[Path], ranks: int, span: float) -> list[list[Path]]:
@@ -62,9 +68,11 @@ def share_out(paths: Sequence[Path], ranks: int, span: float) -> list[list[Path]
 
     A token at depth d costs 1 + d / `span`. Each rank computes for itself the prefix of its first path.
     """
-    ordered = [paths[i] for i in depth_first([path.inputs for path in paths])]
+    inputs, _ = _keyed(paths)
+    order = depth_first(inputs)
+    ordered = [paths[i] for i in order]
     lengths = np.array([len(path.inputs) for path in ordered], float)
-    shared = np.array([0, *(common_length(a.inputs, b.inputs) for a, b in pairwise(ordered))], float)[: len(ordered)]
+    shared = np.array([0, *(common_length(inputs[a], inputs[b]) for a, b in pairwise(order))], float)[: len(ordered)]
     whole, prefix = (n + n * n / (2 * span) for n in (lengths, shared))
 
     def cuts(limit: float) -> list[int]:
@@ -84,7 +92,8 @@ def share_out(paths: Sequence[Path], ranks: int, span: float) -> list[list[Path]
 
 
 def pack_of(paths: Sequence[Path]) -> Pack:
-    forest, places = merge([path.inputs for path in paths], largest_first=True)
+    inputs, images = _keyed(paths)
+    forest, places = merge(inputs, largest_first=True)
     terms = [(path, place, *call) for path, place in zip(paths, places, strict=True) for call in path.calls]
     calls, masks = [(call, place) for _, place, call, *_ in terms], dict[bytes, int]()
     counts = [len(call.output_ids) for call, _ in calls]
@@ -109,7 +118,14 @@ def pack_of(paths: Sequence[Path]) -> Pack:
         tuple(masks),
         rows,
         *_routes(len(forest.tokens), calls),
+        images=tuple(images.items()),
     )
+
+
+def _keyed(paths: Sequence[Path]) -> tuple[list[Tokens], dict[int, Shown]]:
+    keys = Keys()
+    keyed = [keys.keyed(path.inputs, path.images) for path in paths]
+    return [tokens for tokens, _ in keyed], {key: shown for _, images in keyed for key, shown in images.items()}
 
 
 def _routes(size: int, calls: Sequence[tuple[Call, Tokens]]) -> tuple[Routes | None, int]:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AutoModelForCausalLM, PreTrainedModel
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 from transformers.utils import logging
 
 from trees.attention import Attention, forest_attention
@@ -16,6 +16,9 @@ from trees.model_folder import ModelFolder, Precision
 from trees.records import Tokens, as_tokens
 from trees.routing import Routing
 from trees.shape import Shape
+from trees.vision.lenses import Lens, load_lens
+from trees.vision.sight import Sight
+from trees.vision.tower import Tower
 
 
 def choose_device() -> torch.device:
@@ -45,14 +48,16 @@ def restrict(logits: Tensor, masks: Sequence[bytes | None]) -> Tensor:
 
 
 class Policy:
-    """A causal language model split into its body, which takes any tree, and its head."""
+    """A causal language model split into its body, which takes any tree, its head, and any vision tower."""
 
-    def __init__(self, model: PreTrainedModel, context_length: int) -> None:
+    def __init__(self, model: PreTrainedModel, context_length: int, lens: Lens | None = None) -> None:
         self.model: Any = model.eval()  # dropout would make the learner differ from the sampler
+        self.body: Any = model.get_decoder() if lens else model.base_model
+        self.tower = Tower(model, lens) if lens else None
         self.head: Any = model.get_output_embeddings()
         self.shape = Shape.of(model.config.to_dict())
         self.routing = Routing(model, self.shape.layers)
-        self._own_attention, self.on_trees = model.config._attn_implementation, False
+        self._own_attention, self.on_trees = model.config.get_text_config()._attn_implementation, False
         if obstacle := _obstacle(model) or self._try(context_length):
             raise BadInput(f"model: this {model.config.model_type} cannot be trained exactly: {obstacle}")
 
@@ -66,22 +71,28 @@ class Policy:
         try:
             # Where the `kernels` package is installed, `transformers` would fetch code from the hub and run it.
             options = {"dtype": dtype, "use_kernels": False, "output_loading_info": True}
-            loaded: Any = AutoModelForCausalLM.from_pretrained(folder.path, **options)
+            kind = AutoModelForImageTextToText if (lens := load_lens(folder)) else AutoModelForCausalLM
+            loaded: Any = kind.from_pretrained(folder.path, **options)
         except (OSError, ValueError) as error:
             raise BadInput(f"model: {folder.path} does not load as a causal language model: {error}") from error
         model, report = loaded
         if report["missing_keys"]:  # `transformers` would fill them with noise
             raise BadInput(f"model: {folder.path} has no weights for {min(report['missing_keys'])}")
-        return cls(model.to(device), folder.context_length)
+        return cls(model.to(device), folder.context_length, lens)
 
-    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention | None) -> Tensor:
+    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention | None, sight: Sight | None = None) -> Tensor:
         """The last hidden state of each token, as [tokens, width]. Off trees, the tokens are one whole path."""
         ids, positions = (torch.tensor(row, dtype=torch.long, device=self.device)[None] for row in (tokens, depths))
         tree = {"position_ids": positions, "tree": attention} if self.on_trees else {}
-        return self.model.base_model(input_ids=ids, use_cache=False, **tree).last_hidden_state[0]
+        inputs = (
+            sight.inputs(self.tower, self.body.get_input_embeddings(), ids)
+            if sight and self.tower
+            else {"input_ids": ids}
+        )
+        return self.body(use_cache=False, **tree | inputs).last_hidden_state[0]
 
     def use_trees(self, on: bool) -> None:
-        self.model.set_attn_implementation("tree" if on else self._own_attention)
+        (self.body if self.tower else self.model).set_attn_implementation("tree" if on else self._own_attention)
         self.on_trees = on
 
     @torch.no_grad()
@@ -94,7 +105,7 @@ class Policy:
             tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.15
             return bool((self.head(hidden).float() - alone).norm() <= tolerance * alone.norm())
 
-        if _is_all_attention(self.model):
+        if _is_all_attention(self.body):
             self.use_trees(True)
             forest, paths = merge([first, second])
             attention, windows = forest_attention(forest, self.device, self.model.dtype), {}
@@ -108,6 +119,8 @@ class Policy:
             if told == _windows(self.model, context_length) and agrees(packed):
                 return None
             self.use_trees(False)
+        if self.tower:
+            return "a model that sees must run on trees"
         return None if agrees(self.hidden(second, second, None)) else "it changes its logits after the head"
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from trees.images import Picture
 from trees.messages import Message
 from trees.wire import record
 
@@ -48,6 +49,14 @@ class Allowed:
 
 
 @record
+class Shown:
+    """An image in a token sequence."""
+
+    picture: Picture
+    places: Tokens  # of the placeholder tokens that its features replace
+
+
+@record
 class Call:
     """One request and its reply, stored as a difference from an earlier call, its `base`.
 
@@ -79,6 +88,7 @@ class Call:
     routes: Routes | None = None  # of the last so many tokens that the model read
     withheld: str = ""  # why the proxy answered this reply itself, and the harness never saw it: blocked, or turn
     turn: int = 0  # of the user, in a dialogue
+    new_images: tuple[Shown, ...] = ()  # those in `new_tokens`, with their places in the whole prompt
 
     @property
     def prompt_length(self) -> int:
@@ -149,6 +159,14 @@ def tokens_of(calls: Sequence[Call], index: int) -> Tokens:
             tokens[call.shared_tokens : missing] = own[: missing - call.shared_tokens]
             missing = call.shared_tokens
     return tokens
+
+
+def images_of(calls: Sequence[Call], index: int) -> tuple[Shown, ...]:
+    """The images among the tokens of one call."""
+    images: list[Shown] = []
+    for call in reversed(_bases(calls, index)):
+        images = [*(shown for shown in images if shown.places[0] < call.shared_tokens), *call.new_images]
+    return tuple(images)
 
 
 def messages_of(calls: Sequence[Call], index: int) -> list[Message]:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 Routed = tuple[Tensor, Tensor, Tensor]  # a router's logits, and the weights and numbers of the experts that it chose
-SOFTMAX_ROUTERS = re.compile(r"(Qwen2Moe|Qwen3Moe|Qwen3Next|Qwen3_5Moe|Olmoe|Mixtral)TopKRouter")
+SOFTMAX_ROUTERS = re.compile(r"(Qwen2Moe|Qwen3Moe|Qwen3VLMoeText|Qwen3Next|Qwen3_5Moe|Olmoe|Mixtral)TopKRouter")
 
 
 class Routing:

@@ -84,4 +84,5 @@ def _call(call: Call, texts: Texts) -> dict[str, Any]:
 
 def _text(message: Message) -> str:
     calls = (f"→ {call.name} {call.arguments}" for call in message.tool_calls)
-    return "\n".join(filter(None, [message.reasoning and f"(thinking) {message.reasoning}", message.content, *calls]))
+    parts = [message.reasoning and f"(thinking) {message.reasoning}", *map(str, message.parts()), *calls]
+    return "\n".join(filter(None, parts))

@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode
 
-from proxy.chat import Refusal
+from proxy.chat import TEXT_ONLY, Refusal
 from trees.errors import BadInput
 from trees.images import Picture
 
@@ -21,7 +21,7 @@ class Images:
         if not self._seen:
             if role == "tool":
                 return "[image not shown]"
-            raise Refusal("image content is not supported: this model reads only text")
+            raise Refusal(TEXT_ONLY)
         if role not in ("user", "tool"):
             raise Refusal("an image must be in a user's message or a tool's result")
         if not url or not (head := _DATA_URL.match(url)):

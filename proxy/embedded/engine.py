@@ -44,7 +44,7 @@ class EmbeddedEngine:
         dtype = choose_dtype(model.precision, device)
         policy = Policy.load(model, torch.device("cpu") if base else device, dtype)
         if lora_rank:
-            add_adapters(policy.model, lora_rank)
+            add_adapters(policy.model, policy.body, lora_rank)
             for name, parameter in policy.model.named_parameters():
                 parameter.data = base[name] if base and name in base else parameter.data.to(dtype)
             policy.model.to(device)

@@ -18,7 +18,8 @@ from proxy.engine import Finish, Sample, SampleRequest
 from proxy.grammar import Grammars, Matcher
 from trees.errors import Failure
 from trees.policy import Policy, restrict
-from trees.records import Allowed, Routes, Tokens, as_tokens
+from trees.records import Allowed, Routes, Shown, Tokens, as_tokens
+from trees.shown import Keys
 
 MAX_RUNNING = 512
 
@@ -29,6 +30,8 @@ class Sequence:
     draws: random.Random
     waiting_since: float | None
     matcher: "Matcher | None"
+    prompt: Tokens  # keyed, as the cache holds it
+    images: dict[int, Shown]
     masks: list[bytes] = field(default_factory=list)
     routes: list[Routes] = field(default_factory=list)
     waited: float = 0.0
@@ -63,13 +66,17 @@ class Sampler:
         self.running: list[Sequence] = []
         self._store = (Store if policy.on_trees else Paths)(policy, self.cache)
         self._tokenizer, self._grammars = tokenizer, Grammars(tokenizer)
+        self._keys = Keys()
         self._step_tokens = 4096 if policy.device.type == "cuda" else 1024
 
     def add(self, request: SampleRequest, since: float | None = None) -> None:
         if len(request.prompt) + request.max_tokens > self.cache.capacity:
             raise ValueError(f"the request does not fit in a cache of {self.cache.capacity} tokens")
+        if request.images and not self.policy.tower:
+            raise ValueError("the request has images, and the model reads only text")
+        keyed = self._keys.keyed(request.prompt, request.images)
         matcher = self._grammars.matcher(request.grammar, request.end_ids) if request.grammar else None
-        self.waiting.append(Sequence(request, random.Random(request.seed), since or time.monotonic(), matcher))
+        self.waiting.append(Sequence(request, random.Random(request.seed), since or time.monotonic(), matcher, *keyed))
 
     def cancel(self, request_id: str) -> Sample | None:
         for queue in (self.running, self.waiting):
@@ -144,7 +151,7 @@ class Sampler:
         """In order of arrival, and only with room for every reply's limit, so none is ever put out."""
         promised = sum(sequence.remaining for sequence in self.running)
         while self.waiting and len(self.running) < MAX_RUNNING:
-            prompt, remaining = self.waiting[0].request.prompt, self.waiting[0].remaining
+            prompt, remaining = self.waiting[0].prompt, self.waiting[0].remaining
             found = self.cache.find(prompt)
             needed = len(prompt) - self.cache.count_held(found) + remaining
             if self.cache.held + promised + needed > self.cache.capacity:
@@ -166,7 +173,7 @@ class Sampler:
                 start = min(int(np.count_nonzero(computed[path])), len(path) - 1)
                 stop = len(path) if start == len(path) - 1 else min(len(path), start + max(room, 0))
                 if stop > start:
-                    pieces.append(Piece(path[:stop], stop - start))
+                    pieces.append(Piece(path[:stop], stop - start, sequence.images))
                     computed[path[start:stop]] = True
                     room -= stop - start
                 if stop < len(path):

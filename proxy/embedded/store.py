@@ -1,6 +1,6 @@
 """The keys and values of every cached token, and one forward pass against them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ from proxy.embedded.cache import PrefixCache
 from trees.attention import Block, MaskedBlocks
 from trees.forest import merge
 from trees.policy import Policy
-from trees.records import Routes, Tokens
+from trees.records import Routes, Shown, Tokens
+from trees.vision.sight import Sight
+from trees.vision.tower import Tower
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Piece:
 
     path: Tokens
     count: int
+    images: Mapping[int, Shown]
 
     @property
     def slots(self) -> Tokens:
@@ -52,7 +55,8 @@ class Store:
                 layer, query, keys.index_copy_(0, places, key), values.index_copy_(0, places, value), scale, window
             )
 
-        hidden = policy.hidden(cache.tokens[slots], cache.depths[slots], attend)
+        sight = Sight.joined([self._sight(policy.tower, piece) for piece in pieces]) if policy.tower else None
+        hidden = policy.hidden(cache.tokens[slots], cache.depths[slots], attend, sight)
         if policy.routing.routers:
             chosen = policy.routing.chosen().cpu().numpy()
             if self.routes is None:
@@ -63,6 +67,9 @@ class Store:
 
     def forget(self) -> None:
         self._cache.computed[:] = False
+
+    def _sight(self, tower: Tower, piece: Piece) -> Sight:
+        return Sight.of(tower, merge([self._cache.tokens[piece.path]])[0], len(piece.path) - piece.count, piece.images)
 
     def _blocks(self, pieces: Sequence[Piece]) -> list[Block]:
         groups: list[list[Piece]] = []

@@ -14,6 +14,8 @@ from trees.records import Tokens, as_tokens
 
 
 class KnownRenderer:
+    sees = False
+
     def __init__(self, vocabulary: Vocabulary, name: str) -> None:
         self.vocabulary = vocabulary
         vocabulary.tokenizer.name_or_path = name

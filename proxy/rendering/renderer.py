@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from proxy.chat import Tool
-from proxy.rendering.vocabulary import Vocabulary
+from proxy.rendering.vocabulary import IMAGE, Vocabulary
 from trees.messages import Message, ToolCall
-from trees.records import Tokens
+from trees.records import Shown, Tokens
 
 
 @dataclass(frozen=True)
 class Prompt:
     ids: Tokens
     mark: Any = None  # the renderer's own note, given back to it if the conversation goes on
+    images: tuple[Shown, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Turn:
 class Renderer(Protocol):
     vocabulary: Vocabulary
     end_ids: tuple[int, ...]
+    sees: bool  # whether it takes images
 
     def render(self, messages: Sequence[Message], tools: list[Tool], turns: Iterable[Turn] = ()) -> Prompt:
         """Continue from the first of `turns` that the template keeps as it was, or else render everything."""
@@ -54,7 +56,8 @@ def template_messages(messages: Sequence[Message], vocabulary: Vocabulary) -> li
     """Messages as chat templates take them, with everything in them made plain text."""
     escape, names, result = vocabulary.escape, {}, []
     for message in messages:
-        fields: dict[str, Any] = {"role": message.role, "content": escape(message.content)}
+        content = "".join(escape(part) if isinstance(part, str) else IMAGE for part in message.parts())
+        fields: dict[str, Any] = {"role": message.role, "content": content}
         if message.reasoning:
             fields["reasoning_content"] = escape(message.reasoning)
         for call in message.tool_calls:

@@ -23,19 +23,22 @@ import numpy as np
 
 from proxy.chat import Refusal, Tool
 from proxy.rendering import tagged
+from proxy.rendering.placeholders import Placeholders, in_parts
 from proxy.rendering.renderer import Prompt, Turn, template_messages
 from proxy.rendering.vocabulary import Vocabulary
 from trees.errors import BadInput
 from trees.messages import Message, ToolCall
 from trees.records import Tokens
+from trees.vision.lenses import Lens
 
 STUB = Message("user", "Query")
 
 
 class TemplateRenderer:
-    def __init__(self, vocabulary: Vocabulary, eos_ids: Iterable[int]) -> None:
+    def __init__(self, vocabulary: Vocabulary, eos_ids: Iterable[int], lens: Lens | None = None) -> None:
         """Find out what the template can do, by trying it."""
-        self.vocabulary = vocabulary
+        self.vocabulary, self.sees = vocabulary, bool(lens)
+        self._placeholders = lens and Placeholders(vocabulary, lens)
         system, user, reply = Message("system", "Rules"), Message("user", "Query"), Message("assistant", "Answer")
         if not (two_turns := self._try([user, reply, Message("user", "Again")])):
             raise BadInput("model: its tokenizer has no chat template that works. Use an instruction-tuned model")
@@ -43,6 +46,9 @@ class TemplateRenderer:
         self._takes_later_system = "Later" in self._try([system, user, reply, Message("system", "Later"), user])
         self._takes_repeats = bool(self._try([user, user]))
         self._thinks = "</think>" in str(vocabulary.tokenizer.chat_template) or "</think>" in vocabulary.controls
+
+        opening = two_turns.partition("Answer")[0].removeprefix(self._try([user]))
+        self._gap = " " if opening == " " else ""  # a reply's first token then holds a space that is the template's
 
         closing = vocabulary.first_control(two_turns.partition("Answer")[2].partition("Again")[0])
         self.end_ids = tuple({*eos_ids, *([vocabulary.controls[closing]] if closing else [])})
@@ -75,23 +81,24 @@ class TemplateRenderer:
             if roles and roles <= self._appended and (added := self._added(messages[turn.position :])):
                 length, state = turn.prompt.mark[0], turn.prompt.mark[1].copy()
                 state.update(added.encode())
-                if (ids := self._continued(turn, messages[turn.position], added)) is not None:
-                    return Prompt(ids, (length + len(added), state))
+                if prompt := self._continued(turn, messages[turn.position :], added):
+                    return replace(prompt, mark=(length + len(added), state))
         text = self._apply(*self._adapt(messages, tools))
         mark = len(text), hashlib.sha256(text.encode())
         for turn in chain(latest, turns):
             length, state = turn.prompt.mark
             kept = hashlib.sha256(text[:length].encode()).digest() == state.digest()
-            if kept and (ids := self._continued(turn, messages[turn.position], text[length:])) is not None:
-                return Prompt(ids, mark)
-        return Prompt(self.vocabulary.encode(text), mark)
+            if kept and (prompt := self._continued(turn, messages[turn.position :], text[length:])):
+                return replace(prompt, mark=mark)
+        return replace(self._expanded(self.vocabulary.encode(text), messages), mark=mark)
 
     def transcribe(self, messages: Sequence[Message], tools: list[Tool]) -> Tokens:
-        return self.vocabulary.encode(self._apply(*self._adapt(messages, tools), prompting=False))
+        text = self._apply(*self._adapt(messages, tools), prompting=False)
+        return self._expanded(self.vocabulary.encode(text), messages).ids
 
     def parse(self, prompt: Tokens, output: Tokens, tools: list[Tool]) -> Message:
         text = self.vocabulary.decode(output[:-1] if len(output) and output[-1] in self.end_ids else output)
-        reasoning = ""
+        text, reasoning = text.removeprefix(self._gap), ""
         opened = self._thinks and self.vocabulary.decode(prompt[-8:]).rstrip().endswith("<think>")
         if opened or (self._thinks and text.lstrip().startswith("<think>")):
             reasoning, _, text = text.lstrip().removeprefix("<think>").partition("</think>")
@@ -99,14 +106,18 @@ class TemplateRenderer:
         content, calls = tagged.read_calls(text) if tools else (text, ())
         return Message("assistant", content, reasoning.strip(), calls)
 
-    def _continued(self, turn: Turn, echo: Message, added: str) -> Tokens | None:
-        """`added` is the text after the turn's prompt. None if the template has left the reasoning out of it."""
-        end = self._end.search(added)
+    def _continued(self, turn: Turn, messages: Sequence[Message], added: str) -> Prompt | None:
+        """`added` is the text of `messages`, which begin with the echo. None if it leaves the reasoning out."""
+        echo, end = messages[0], self._end.search(added)
         if not end or self.vocabulary.escape(echo.reasoning.strip()) not in added[: end.start()]:
             return None
         rest = self.vocabulary.encode(added[end.start() :])
         closed = len(turn.output) and turn.output[-1] == rest[0]
-        return np.concatenate([turn.prompt.ids, turn.output, rest[1:] if closed else rest])
+        new = self._expanded(rest[1:] if closed else rest, messages, len(turn.prompt.ids) + len(turn.output))
+        return Prompt(np.concatenate([turn.prompt.ids, turn.output, new.ids]), images=turn.prompt.images + new.images)
+
+    def _expanded(self, ids: Tokens, messages: Sequence[Message], start: int = 0) -> Prompt:
+        return self._placeholders.expanded(ids, messages, start) if self._placeholders else Prompt(ids)
 
     def _added(self, messages: Sequence[Message]) -> str:
         """The text that a reply and the messages after it add to a prompt."""
@@ -139,6 +150,7 @@ class TemplateRenderer:
         return messages, tools
 
     def _apply(self, messages: list[dict[str, Any]], tools: list[Tool], prompting: bool = True) -> str:
+        messages = list(map(in_parts, messages)) if self.sees else messages
         try:
             return self.vocabulary.tokenizer.apply_chat_template(
                 messages, tools=tools or None, add_generation_prompt=prompting, tokenize=False

@@ -16,6 +16,7 @@ from tokenizers import AddedToken, normalizers
 from trees.records import Tokens, as_tokens
 
 BREAK = "\ufdd0"
+IMAGE = "\ufdd1"  # another noncharacter, which marks an image's place in a text until the template has it
 REMEMBERED_TOKENS = 1 << 24
 _MARKUP = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 
@@ -47,7 +48,7 @@ class Vocabulary:
     def escape(self, value: Any) -> Any:
         """A string, or JSON data, in which nothing will be read as a control token."""
         if isinstance(value, str):
-            text = value if value.isascii() else value.encode(errors="replace").decode()
+            text = value if value.isascii() else value.encode(errors="replace").decode().replace(IMAGE, "\ufffd")
             return self._control.sub(lambda match: BREAK.join(match[0]), text)
         if isinstance(value, dict):
             return {self.escape(key): self.escape(item) for key, item in value.items()}
