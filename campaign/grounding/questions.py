@@ -8,6 +8,8 @@ from campaign.grounding.items import Item
 from campaign.grounding.settings import SLOT, GroundSettings
 from trees.lineage import digest
 
+# No point is spelt out, since small models repeat it.
+AXES = "x runs from 0 at the left to {width} at the right, and y from 0 at the top to {height} at the bottom.\n"
 WHERE = f"Where on this screen would you click for this instruction?\n{SLOT}\nAnswer with one point, (x, y)."
 OR_REFUSE = " If there is no such place, answer (-1, -1)."
 WHAT = f"""You are operating the phone in this screenshot.
@@ -46,6 +48,5 @@ def prompt_for(settings: GroundSettings, item: Item, frame: Size) -> str:
         template = settings.prompt or SLOT
     else:
         benchmark = BENCHMARKS[settings.benchmark]
-        template = WHAT if benchmark.acts else WHERE + OR_REFUSE * benchmark.refuses
-        template += "\nThe top left corner is (0, 0), and the bottom right is ({width}, {height})."
+        template = AXES + (WHAT if benchmark.acts else WHERE + OR_REFUSE * benchmark.refuses)
     return template.replace("{width}", str(frame[0])).replace("{height}", str(frame[1])).replace(SLOT, item.question)

@@ -106,7 +106,7 @@ async def test_a_model_that_counts_in_resized_pixels_is_sent_that_size():
     def look(request):
         url = request["messages"][-1]["content"][0]["image_url"]["url"]
         image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
-        assert image.size == (588, 308) and "(588, 308)" in text_of(request)
+        assert image.size == (588, 308) and re.search("to 588 .* to 308 ", text_of(request))
         arguments = json.dumps({"action": "click", "coordinate": image.getbbox()})
         return {"tool_calls": [{"id": "1", "type": "function", "function": {"name": "use", "arguments": arguments}}]}
 
