@@ -59,6 +59,16 @@ def evaluate(campaign: CampaignPath, overrides: Overrides = None) -> None:
 
 
 @app.command()
+def rig(campaign: CampaignPath, overrides: Overrides = None) -> None:
+    """Find variants of the tasks that `model` solves about half the time. Nothing is trained."""
+    from actors.job import run_campaign
+    from campaign.file import read_campaign
+    from campaign.plan import read_plan
+
+    run_campaign(read_plan(read_campaign(campaign, overrides or []), "rig"), training=False)
+
+
+@app.command()
 def check(
     campaign: CampaignPath,
     overrides: Overrides = None,

@@ -15,10 +15,12 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from campaign import health
+from campaign.curriculum import Curriculum
 from campaign.dispatch import Dispatcher
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
+from campaign.rigging import Rigging
 from campaign.summaries import Result, Summary, Update, time_spent
 from trees.errors import Failure, Lost
 
@@ -31,10 +33,13 @@ MOST_LOSSES = 20  # with no update made in between
 
 
 class Coordinator:
-    def __init__(self, plan: Plan, ledger: Ledger, team: "Team", progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, ledger: Ledger, team: "Team", progress: Progress, rigging: Rigging | None = None
+    ) -> None:
         self.plan, self.settings, self.ledger, self.team, self.progress = plan, plan.settings, ledger, team, progress
         self.stopping = asyncio.Event()  # set it to save and stop
         self._dispatcher = Dispatcher(team.roll_out, ledger, progress)
+        self._curriculum = Curriculum(plan, ledger, rigging)
         self._rollouts: dict[int, asyncio.Task[list[Summary]]] = {}
         self._evaluations: dict[int, asyncio.Task[None]] = {}
         self._recent: list[Update] = []  # made since this start
@@ -51,6 +56,18 @@ class Coordinator:
             await self._wait_for_work("evaluation", "the evaluation", self._evaluation(0))
 
         await self._recovering(evaluate)
+
+    async def rig(self) -> None:
+        """Search for variants of the tasks, and train nothing."""
+
+        async def rig() -> None:
+            await self._wait("recovery", "the model to load", self.team.start(0, 0))
+            if 0 not in self._evaluations:
+                search = self._curriculum.search(self._dispatcher.finish, self.progress.say)
+                self._evaluations[0] = self._background.create_task(search)
+            await self._wait_for_work("rollouts", "the rigger's rollouts", self._evaluations[0])
+
+        await self._recovering(rig)
 
     async def _train(self) -> None:
         settings, version = self.settings, await self._resume()
@@ -69,15 +86,17 @@ class Coordinator:
                 if summaries is None:
                     break
                 health.check_batch(step, summaries, self._recent, settings.tasks_per_step)
-                ids = [summary.id for summary in summaries]
+                ids, again = [one.id for one in summaries], await self._curriculum.replayed(step)
                 rate = settings.learning_rate * settings.learner.rate_factor(step, settings.steps)
-                counts, report = await self._wait("learner", "the learner", self.team.learn(step, ids, rate))
+                counts, report = await self._wait("learner", "the learner", self.team.learn(step, ids + again, rate))
 
                 # An evaluation sees one version throughout, so the new one waits for it.
                 await self._wait_for_work("evaluation", f"the evaluation after {step - 1} updates", evaluation)
                 if not evaluation.done():
                     return  # stopped, and the learner is ahead of the ledger: a resume replays the updates
-                self._record(summaries, step=step, rollouts=ids, learning_rate=rate, counts=counts, learner=report)
+                self._record(
+                    summaries, step, rollouts=ids, replayed=again, learning_rate=rate, counts=counts, learner=report
+                )
                 await self._wait("weights", "the engine to take new weights", self.team.publish(step, report.moved))
 
                 if time.monotonic() - saved_at >= 60 * settings.learner.checkpoint_minutes or self.plan.evaluates(step):
@@ -117,7 +136,7 @@ class Coordinator:
         if version:
             self.progress.say(f"resuming after update {version}, of which {version - at} are replayed from the record")
         for update in map(self.ledger.update, range(at + 1, version + 1)):
-            replay = self.team.learn(update.step, update.rollouts, update.learning_rate)
+            replay = self.team.learn(update.step, update.rollouts + update.replayed, update.learning_rate)
             await self._wait("recovery", f"the replay of update {update.step}", replay)
         await self._wait("recovery", "the engine to take new weights", self.team.publish(version, changed=True))
         if at < version:
@@ -125,9 +144,13 @@ class Coordinator:
         return version
 
     def _dispatch(self, step: int) -> None:
-        for later in range(step, min(step + self.settings.max_staleness, self.settings.steps) + 1):
+        async def finish(later: int) -> list[Summary]:
+            return await self._dispatcher.finish(await self._curriculum.training(later, made=step - 1))
+
+        ahead = self.settings.max_staleness - bool(self.settings.replay)  # a replayed rollout is one update older
+        for later in range(step, min(step + ahead, self.settings.steps) + 1):
             if later not in self._rollouts:
-                self._rollouts[later] = self._background.create_task(self._dispatcher.finish(self.plan.training(later)))
+                self._rollouts[later] = self._background.create_task(finish(later))
                 if later < self.settings.steps:
                     self.team.prefetch(self.plan.training(later + 1))
 
@@ -167,7 +190,9 @@ class Coordinator:
         await self.team.save(folder := checkpoints.begin(step))
         self.ledger.lock.check()
         checkpoints.commit(folder, step)
-        await asyncio.to_thread(self.ledger.prune, self.settings.learner.keep_checkpoints, self.settings.keep_rollouts)
+        settings = self.settings
+        look_back = settings.checklist.tune_every or int(bool(settings.replay or settings.rig))
+        await asyncio.to_thread(self.ledger.prune, settings.learner.keep_checkpoints, settings.keep_rollouts, look_back)
 
     async def _wait(self, stage: str, what: str, work: Awaitable[T]) -> T:
         self.progress.waiting_for, started = what, time.monotonic()

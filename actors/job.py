@@ -16,6 +16,7 @@ from campaign.metrics import Metrics
 from campaign.opening import open_run
 from campaign.plan import Plan
 from campaign.progress import Progress, evaluation_line, printable
+from campaign.rigging import Rigging
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.warm_start import warm_model
 from sandboxes.settings import SandboxSettings
@@ -68,7 +69,8 @@ def _run_actors(plan: Plan, setup: Setup, ledger: Ledger, training: bool, stand_
         progress.listeners.append(metrics.add)
         team = Team(plan, setup, training, progress, stand_ins())
         try:
-            asyncio.run(_run(Coordinator(plan, ledger, team, progress), training))
+            rigging = Rigging(plan, setup, training) if settings.rig and (training or plan.rigging) else None
+            asyncio.run(_run(Coordinator(plan, ledger, team, progress, rigging), training))
         except BaseException:
             log.exception("stopped")
             raise
@@ -92,7 +94,9 @@ async def _run(coordinator: Coordinator, training: bool) -> None:
 
     for number in SIGNALS:
         loop.add_signal_handler(number, stop)
-    work = coordinator.train() if training else coordinator.evaluate()
+    work = (
+        coordinator.train() if training else coordinator.rig() if coordinator.plan.rigging else coordinator.evaluate()
+    )
     await until_first_ends(work, coordinator.team.stations.run(), publish_progress())
 
 
@@ -119,6 +123,8 @@ async def _prepare(plan: Plan, secrets: Secrets, first_training: bool) -> Sandbo
 
 
 def _is_done(plan: Plan, ledger: Ledger, training: bool) -> bool:
+    if plan.rigging:
+        return ledger.variants.exists()
     step = ledger.step() if training else 0
     trained = not training or (step >= plan.settings.steps and step in (0, *ledger.checkpoints.steps()))
     return trained and (not plan.evaluates(step) or step in ledger.evaluations())

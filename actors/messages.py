@@ -21,8 +21,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 # A process can unpack only the records that it has imported.
+from campaign.episodes import Episode
 from campaign.plan import Assignment
-from campaign.rollouts import Episode
 from campaign.summaries import Summary
 from grading.verifier import Score
 from learner.batch import Batch, BatchCounts, Recipe

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -14,6 +15,7 @@ from campaign.setup import Setup
 from proxy.recorder import Recorder
 from proxy.replicas import Replicas
 from trees.filters import SideSign
+from worlds.steering import Script
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,9 @@ class RemoteEngine:
 
 
 class ProxyActor(Actor):
-    def __init__(self, setup: Setup, engines: Sequence[Handle]) -> None:
+    def __init__(self, setup: Setup, engines: Sequence[Handle], reward: Handle) -> None:
         super().__init__(setup)
+        self._referee = partial(reward.ask, "may_go_on")
         self._engine = Replicas(list(map(RemoteEngine, engines))) if engines else None
         self._starting: asyncio.Task[Recorder] | None = None
 
@@ -41,8 +44,12 @@ class ProxyActor(Actor):
         await self._recorder()
 
     @message
-    async def open(self, seed: str, side_signs: Sequence[SideSign], group: str) -> Access:
-        return await (await self._recorder()).open(seed, side_signs, group)
+    async def open(self, seed: str, side_signs: Sequence[SideSign], group: str, script: Script | None) -> Access:
+        return await (await self._recorder()).open(seed, side_signs, group, script)
+
+    @message
+    async def latest(self, key: str) -> int:
+        return await (await self._recorder()).latest(key)
 
     @message
     async def waited(self, key: str) -> float:
@@ -58,7 +65,7 @@ class ProxyActor(Actor):
         async def start() -> Recorder:
             context = ray.get_runtime_context()
             journals = Path(context.get_temp_dir(), f"arborl-proxy-{context.get_actor_id()}")
-            recorder = await self.local_setup().recorder(self._engine, journals).__aenter__()
+            recorder = await self.local_setup().recorder(self._engine, journals, self._referee).__aenter__()
             self.log.info("started")
             return recorder
 
@@ -70,8 +77,13 @@ class ProxyActor(Actor):
 class RemoteRecorder:
     proxy: Handle
 
-    async def open(self, seed: str, side_signs: Sequence[SideSign] = (), group: str = "") -> Access:
-        return await self.proxy.ask("open", seed, side_signs, group)
+    async def open(
+        self, seed: str, side_signs: Sequence[SideSign] = (), group: str = "", script: object = None
+    ) -> Access:
+        return await self.proxy.ask("open", seed, side_signs, group, script)
+
+    async def latest(self, key: str) -> int:
+        return await self.proxy.ask("latest", key)
 
     async def waited(self, key: str) -> float:
         return await self.proxy.ask("waited", key)

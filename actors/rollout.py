@@ -10,21 +10,26 @@ from dataclasses import replace
 from actors.base import Actor
 from actors.messages import Assignment, Batch, BatchCounts, Episode, Handle, Recipe, Score, Summary, message
 from actors.proxy import RemoteRecorder
+from campaign.episodes import run_episodes
 from campaign.hardware import node_slots
 from campaign.ledger import Ledger
-from campaign.rollouts import assemble, run_episode, score_episode
+from campaign.rollouts import assemble, score_episodes
 from campaign.setup import Setup
+from grading.checklist import Examiner, Unjudged, UserTurn
+from grading.moves import Move
 from learner.batch import build_batch
 from sandboxes import contexts
 from sandboxes.harness import Harness
 from sandboxes.installs import Install
 from sandboxes.job import Image, SandboxFault
+from trees.errors import Failure
 
 
 class SandboxActor(Actor):
     def __init__(self, setup: Setup, proxy: Handle) -> None:
         super().__init__(setup)
-        self._sandbox, self._proxy = setup.sandbox(), RemoteRecorder(proxy)
+        self._supplies, self._proxy = setup.supplies(), RemoteRecorder(proxy)
+        self._sandbox = self._supplies.sandbox
 
     @message
     async def prepare(self, images: bool, installs: tuple[Install, ...], harnesses: tuple[Harness, ...]) -> int:
@@ -41,22 +46,33 @@ class SandboxActor(Actor):
             await self._sandbox.docker.images.ensure(image)
 
     @message
-    async def run(self, assignment: Assignment) -> tuple[Episode, bytes]:
-        episode, workspace = await run_episode(assignment, self._sandbox, self._proxy, self.setup.sampling)
-        self.log.info("ran", rollout=assignment.id, outcome=episode.outcome, seconds=round(episode.seconds, 2))
-        return episode, workspace
+    async def run(self, assignment: Assignment) -> tuple[tuple[Episode, ...], tuple[bytes, ...]]:
+        episodes, workspaces = await run_episodes(assignment, self._supplies, self._proxy, self.setup.sampling)
+        seconds = sum(episode.seconds for episode in episodes)
+        self.log.info("ran", rollout=assignment.id, outcome=episodes[-1].outcome, seconds=round(seconds, 2))
+        return episodes, workspaces
 
 
 class RewardActor(Actor):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._sandbox, self._judge = setup.sandbox(), setup.judge()
-        self._sandbox.limit(4 * (os.cpu_count() or 1))  # a crowded verifier would run out of time
+        self._examiner = Examiner(setup.judge(), setup.sandbox())
+        self._examiner.sandbox.limit(4 * (os.cpu_count() or 1))  # a crowded verifier would run out of time
 
     @message
-    async def score(self, assignment: Assignment, episode: Episode, workspace: bytes) -> Score:
+    async def may_go_on(self, turns: tuple[UserTurn, ...], number: int, moves: tuple[Move, ...]) -> bool:
+        """The proxy asks here, so that the score finds the same verdicts."""
+        try:
+            return await self._examiner.may_go_on(turns, number, moves)
+        except Unjudged as fault:
+            raise Failure(str(fault)) from None
+
+    @message
+    async def score(
+        self, assignment: Assignment, episodes: tuple[Episode, ...], workspaces: tuple[bytes, ...]
+    ) -> Score:
         started = time.monotonic()
-        score = await score_episode(assignment.task, episode, workspace, self._sandbox, self._judge)
+        score = await score_episodes(assignment, episodes, workspaces, self._examiner)
         self.log.info("scored", rollout=assignment.id, reward=score.reward, broke_scorer=score.broke_scorer)
         return replace(score, seconds=time.monotonic() - started)
 
@@ -67,8 +83,8 @@ class TreeAssembler(Actor):
         self._ledger, self._readers = Ledger(self.settings.run_dir), ThreadPoolExecutor(16)
 
     @message
-    async def assemble(self, assignment: Assignment, episode: Episode, score: Score) -> Summary:
-        rollout = replace(assemble(assignment, episode, score), node=self.address)
+    async def assemble(self, assignment: Assignment, episodes: tuple[Episode, ...], score: Score) -> Summary:
+        rollout = replace(assemble(assignment, episodes, score), node=self.address)
         await asyncio.to_thread(self._ledger.write_rollout, rollout)
         return Summary.of(rollout)
 

@@ -105,11 +105,10 @@ class Stations:
 
     def _open(self, node: str, address: str) -> Station:
         place: Any = {"node": node, "suffix": "" if node == self._here else f"@{address}-{node[:4]}"}
-        proxy = self._spawn(ProxyActor, self._engines, **place)
+        reward = self._spawn(RewardActor, **place)
+        proxy = self._spawn(ProxyActor, self._engines, reward, **place)
         assembler = self.assembler if node == self._here else self._spawn(TreeAssembler, **place)
-        return Station(
-            node, proxy, self._spawn(SandboxActor, proxy, **place), self._spawn(RewardActor, **place), assembler
-        )
+        return Station(node, proxy, self._spawn(SandboxActor, proxy, **place), reward, assembler)
 
     async def _keep(self, station: Station, late: bool) -> None:
         """Start the station, and say when an actor dies. Ray restarts it, and it takes up its own work."""

@@ -22,7 +22,9 @@ from actors.stations import Stations
 from campaign.hardware import NO_LIMIT, Hardware, cache_slots, lay_out
 from campaign.plan import Plan
 from campaign.progress import Progress
+from campaign.settings import Campaign
 from campaign.setup import Setup
+from learner.gigpo import Gigpo
 from trees.errors import Failure
 from trees.wire import unpack
 
@@ -89,7 +91,7 @@ class Team:
         settings, shape, critic = self._settings.learner, self._setup.model.shape, self._settings.algorithm == "ppo"
         assert self._learners and shape
         assembler = self.stations.assembler
-        recipe = Recipe(critic, bool(settings.kl), settings.minibatches, self.layout.ranks, shape.span)
+        recipe = recipe_of(self._settings, self.layout.ranks, shape.span)
         packed, *batches = assembler.send("batch", step, rollout_ids, recipe, results=1 + recipe.ranks)
         counts = unpack(await assembler.wait("batch", packed))
         if counts.staleness > self._settings.max_staleness:
@@ -136,6 +138,13 @@ class Team:
         # The stations' slots bound the work.
         actor = remote.options(name=listed, num_cpus=0, num_gpus=gpus, max_concurrency=1 << 16, **options)
         return Handle(name, actor.remote(self._setup, *peers), self._settings.patience, bool(options["max_restarts"]))
+
+
+def recipe_of(settings: Campaign, ranks: int, span: float) -> Recipe:
+    learner, checklist, given = settings.learner, settings.checklist, settings.gigpo
+    gigpo = Gigpo(given.gamma, given.omega, given.normalize, given.similarity if given.anchors == "similar" else 1.0)
+    advantages = checklist.level, checklist.weight, gigpo if settings.algorithm == "gigpo" else None
+    return Recipe(settings.algorithm == "ppo", bool(learner.kl), learner.minibatches, ranks, span, *advantages)
 
 
 def cluster_hardware() -> Hardware:

@@ -68,7 +68,7 @@ def baseline_packs(layout: str, rollouts: list[Rollout], budget: int) -> Iterato
     paths = [path for one in rollouts for path in paths_of(one.calls, 2 * (one.reward or 0) - 1, 1 / len(rollouts))]
     if layout == "one sample a call":
         paths = [
-            replace(path, inputs=tokens_of(one.calls, i)[:-1], calls=[(call, 0)])
+            replace(path, inputs=tokens_of(one.calls, i)[:-1], calls=[(call, 0, path.calls[0][2])])
             for one, path in zip(rollouts, paths, strict=True)
             for i, call in enumerate(one.calls)
         ]

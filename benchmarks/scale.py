@@ -19,10 +19,10 @@ import psutil
 
 from actors.job import run_campaign
 from benchmarks.report import MODEL, options, report
+from campaign.episodes import Episode
 from campaign.file import read_campaign
 from campaign.ledger import Ledger
 from campaign.plan import read_plan
-from campaign.rollouts import Episode
 from grading.verifier import Score
 from trees.messages import Message
 from trees.records import Call, as_tokens
@@ -51,7 +51,7 @@ def stand_ins() -> dict[str, type]:
             self.running -= 1
             sampled = as_tokens([5] * 8), np.zeros(8, np.float32), as_tokens([unpack(packed).step - 1] * 8)
             call = Call(None, 0, as_tokens(range(100)), 0, (), *sampled, Message("assistant"), None, "", "", "")
-            return pack(Episode("completed", "", "", (call,), 1.0, 0.0)), pack(b"")
+            return pack([Episode("completed", "", "", (call,), 1.0, 0.0)]), pack([b""])
 
     class Rewards(Actor):
         async def score(self, *_: bytes) -> bytes:

@@ -2,20 +2,20 @@
 
 import asyncio
 import json
-import os
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from campaign.hardware import describe, lay_out, local_hardware
+from campaign.hardware import describe, lay_out, local_hardware, local_slots
 from campaign.opening import model_of
 from campaign.plan import Plan
 from campaign.progress import plural
-from campaign.rollouts import roll_out, task_job
+from campaign.rollouts import roll_out
 from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.tasks.task import Task
-from grading.judge import Rubric
+from campaign.worlds import task_job, world_of
+from grading.models import ModelFault
 from grading.verifier import Verifier, score_once, score_untouched
 from sandboxes.harness import Harness, Program, harness_job, server_path
 from sandboxes.job import SandboxFault
@@ -23,6 +23,9 @@ from sandboxes.presets.preset import Briefing
 from sandboxes.sandbox import Sandbox
 from trees.errors import BadInput
 from trees.messages import Message
+from worlds.blueprint import Supplies
+from worlds.stack import load
+from worlds.world import WorldFault, closing
 
 Say = Callable[[str], None]
 TRIED_FIRST = 4  # solutions, before training
@@ -67,7 +70,7 @@ async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
     """One bad task is worth a line. If most are bad, so is the verifier, and nothing is trained."""
     if broken := await server_problems(plan, sandbox):
         raise BadInput(f"mcp_servers: {broken[0]}")
-    solvable = [task for task in plan.tasks if task.solution and task.verifier]
+    solvable = [task for task in plan.tasks if (task.solution and task.verifier) or task.world]
     tried = random.Random(plan.settings.seed).sample(solvable, min(TRIED_FIRST, len(solvable)))
     problems = await task_problems(tried, sandbox, plan)
     if 2 * len(problems) > len(tried):
@@ -80,13 +83,15 @@ async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
 
 
 async def task_problems(tasks: Sequence[Task], sandbox: Sandbox, plan: Plan) -> list[str]:
-    slots = asyncio.Semaphore(min(sandbox.settings.slots or 64, 2 * (os.cpu_count() or 1)))
+    slots = local_slots(sandbox.settings)
 
     async def one(task: Task) -> str | None:
         async with slots:
             try:
-                problem = await _task_problem(task, sandbox, plan.timeout(task))
-            except SandboxFault as fault:
+                problem = await _task_problem(task, sandbox, plan.timeout(task)) or await _world_problem(
+                    task, sandbox, plan
+                )
+            except (SandboxFault, WorldFault) as fault:
                 problem = str(fault)
         return problem and f"task {task.id}: {problem.strip()}"
 
@@ -119,17 +124,42 @@ async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | N
     return None
 
 
+async def _world_problem(task: Task, sandbox: Sandbox, plan: Plan) -> str | None:
+    """Its wrappers must leave something to do. Simulated tools were checked as they were read."""
+    own = task.world and task.world.kind in ("gymnasium", "bridge")
+    if not own and (task.world or not task.wrappers):
+        return None
+    seed = task.world.seed or 0 if task.world else 0
+    async with closing(
+        world_of(task, load(task.wrappers) if task.id in plan.by_id else [], plan.by_id, Supplies(sandbox))
+    ) as world:
+        await world.reset(seed)
+        if (idle := await world.evaluate()) >= 1:
+            return "it is solved already: an agent that does nothing scores 1"
+    if own and task.actions:
+        async with closing(world_of(task, [], {}, Supplies(sandbox))) as world:
+            await world.reset(seed)
+            said = [(await world.step(action.among(world.tools()))).observation.text for action in task.actions]
+            if (solved := await world.evaluate()) <= idle:
+                return f"its solution scores {solved}, and doing nothing {idle}. {_last_lines(said[-1])}"
+    return None
+
+
 def _last_lines(output: str) -> str:
     return "\n".join(line[:200] for line in output.strip().splitlines()[-4:])
 
 
 def trial_plan(plan: Plan, folder: Path) -> Plan:
     """Two small updates through each part: kernels, ranks, engines and the way between them. Rewards are noise."""
-    short = {"steps": 2, "tasks_per_step": 2, "group_size": 2, "max_staleness": 0, "timeout": 60, "warm_start": None}
+    short = {"steps": 2, "tasks_per_step": 2, "group_size": 2, "max_staleness": 0, "timeout": 60}
+    short |= {"warm_start": None, "rig": None, "replay": 0, "wrappers": []}  # type: ignore[dict-item]
     learner = plan.settings.learner.model_copy(update={"critic_warmup": 0})
     settings = plan.settings.model_copy(update=short | {"run_dir": folder, "learner": learner, "eval_tasks": None})
     noise = Verifier("score", "echo $RANDOM", {})
-    tasks = [replace(t, verifier=replace(noise, place=t.place), rubric=None, solution=None) for t in plan.tasks[:4]]
+    tasks = [
+        replace(t, verifier=replace(noise, place=t.place), rubric=None, solution=None, turns=(), wrappers="")
+        for t in plan.tasks[:4]
+    ]
     return replace(plan, settings=settings, tasks=tasks, eval_tasks=[], warm_tasks=[], skipped=[])
 
 
@@ -153,9 +183,13 @@ async def server_problems(plan: Plan, sandbox: Sandbox) -> list[str]:
 async def _try_judge(setup: Setup, say: Say) -> list[str]:
     if not (judge := setup.judge()):
         return []
-    verdict = await judge.score(Rubric(("The agent greets.",)), "Greet.", [Message("assistant", "Hello!")])
-    say("ok: the judge" if verdict.reward is not None else f"problem: {verdict.output}")
-    return [verdict.output] if verdict.reward is None else []
+    try:
+        await judge.answers([Message("assistant", "Hello!")], ["Does the agent greet? Answer Yes or No."])
+    except ModelFault as fault:
+        say(f"problem: The judge failed: {fault}")
+        return [str(fault)]
+    say("ok: the judge")
+    return []
 
 
 async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -> int:
@@ -169,7 +203,9 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
     async with setup.recorder(engine) as proxy:
         for harness in plan.harnesses:
             (assignment,) = plan.group("eval", 0, 0, task, harness, 1)
-            rollout = await roll_out(assignment, sandbox, proxy, setup.sampling, judge)
+            rollout = await roll_out(
+                assignment, replace(setup.supplies(), sandbox=sandbox), proxy, setup.sampling, judge
+            )
             line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {plural(len(rollout.calls), 'call')}"
             if rollout.calls and rollout.outcome in ("completed", "timeout"):
                 say(f"ok: {line}, reward {rollout.reward}")

@@ -1,5 +1,7 @@
 """Fit a campaign to the hardware: which engine, who gets which GPUs, and how many rollouts run at once."""
 
+import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -10,6 +12,7 @@ import psutil
 from campaign.settings import Campaign
 from proxy.settings import EngineSettings
 from sandboxes.harness import Harness, traits_of
+from sandboxes.settings import SandboxSettings
 from trees.errors import BadInput
 from trees.shape import Shape
 
@@ -147,3 +150,8 @@ def node_slots(harnesses: Sequence[Harness]) -> int:
 def cache_slots(cache_tokens: int, context_length: int) -> int:
     """As many as the engines' caches bear, if that is known: a rollout's own tokens are an eighth of a context."""
     return 8 * cache_tokens // context_length or NO_LIMIT
+
+
+def local_slots(settings: SandboxSettings) -> asyncio.Semaphore:
+    """For sandboxes that the driver runs by itself."""
+    return asyncio.Semaphore(min(settings.slots or 64, 2 * (os.cpu_count() or 1)))

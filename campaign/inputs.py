@@ -14,6 +14,12 @@ from trees.errors import BadInput
 MAX_FOLDER_MB = 512
 
 
+class Slip(ValueError):
+    def __init__(self, key: str, meant: str) -> None:
+        super().__init__(f"{key}: unknown key. Did you mean {meant}?")
+        self.key, self.meant = key, meant
+
+
 def below(folder: Path, name: str | Path) -> Path:
     """A path as a user wrote it, with `~` for their home."""
     return folder / os.path.expanduser(name)

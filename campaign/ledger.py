@@ -4,6 +4,7 @@ run.json                         the format's version, and the settings of the l
 rollouts/train-3/ID.msgpack      by split and step
 updates/000003.json              written before anything is sampled from the update's weights
 evaluations/000000.json
+lineups/000005.json              if the campaign adapts: what each update was given, and why
 checkpoints/step-000030/
 logs/, live.json, lock           what is going on now; none is needed for a resume
 """
@@ -12,11 +13,13 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from campaign.lineups import Lineup
 from campaign.lock import Lock
 from campaign.summaries import Result, Update
 from learner.checkpoints import Checkpoints
@@ -41,6 +44,7 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.checkpoints, self.lock = Checkpoints(folder / "checkpoints"), Lock(folder)
+        self.variants = folder / "variants.json"  # what `arborl rig` found
 
     @classmethod
     def at(cls, name: str) -> "Ledger":
@@ -96,17 +100,30 @@ class Ledger:
     def evaluations(self) -> dict[int, Result]:
         return {int(p.stem): _read(p, Result) for p in sorted(self.folder.glob("evaluations/[0-9]*.json"))}
 
+    def write_lineup(self, lineup: Lineup) -> None:
+        self.lock.check()
+        write_whole(self.folder / f"lineups/{lineup.step:06d}.json", lineup.model_dump_json().encode())
+
+    def lineup(self, step: int) -> Lineup:
+        return _read(self.folder / f"lineups/{step:06d}.json", Lineup)
+
+    def lineups(self, first: int = 1) -> Iterator[Lineup]:
+        return map(self.lineup, takewhile(lambda k: (self.folder / f"lineups/{k:06d}.json").exists(), count(first)))
+
     def best_step(self) -> int | None:
         """Of the checkpoints, the one with the highest held-out reward, and the latest of equals."""
         saved = self.checkpoints.steps()
         scores = [(result.total.reward or 0.0, step) for step, result in self.evaluations().items() if step in saved]
         return max(scores)[1] if scores else None
 
-    def prune(self, keep_checkpoints: int, keep_rollouts: int) -> None:
-        """Keep the latest checkpoints and the best, the latest rollouts, and every batch since a latest checkpoint."""
+    def prune(self, keep_checkpoints: int, keep_rollouts: int, look_back: int = 0) -> None:
+        """Keep the latest checkpoints and the best, the latest rollouts, and every batch since a latest checkpoint.
+
+        An update may `look_back` at the rollouts of so many before it.
+        """
         saved = self.checkpoints.steps()
         self.checkpoints.prune(keep_checkpoints, [self.best_step() or 0])
-        last = min(saved[-keep_checkpoints:][0], saved[-1] - keep_rollouts)
+        last = min(saved[-keep_checkpoints:][0] - look_back, saved[-1] - keep_rollouts)
         for folder in (self.folder / "rollouts").glob("train-*") if last > 0 else ():
             if int(folder.name.removeprefix("train-")) <= last:
                 remove(folder)

@@ -28,7 +28,9 @@ def scalars_of(result: Result) -> Scalars:
         f"{split}/outcomes/{name}": result.total.outcomes.get(name, 0)
         for name in ("completed", "timeout", "crashed", "fault")
     }
+    found |= {f"{split}/{name}": value for name, value in result.total.figures.items()}
     if isinstance(result, Update):
+        found["batch/teaching_groups"] = 1 - result.counts.flat_groups / result.counts.groups
         found |= {f"learner/{name}": value for name, value in vars(result.learner).items()}
         found |= {f"batch/{name}": value for name, value in vars(result.counts).items() if isinstance(value, int)}
         found |= {f"batch/dropped_tokens/{name}": value for name, value in result.counts.dropped_tokens.items()}

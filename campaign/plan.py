@@ -5,7 +5,8 @@ The plan is a function of the settings alone, so a resumed run finds the same ro
 
 import os
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from campaign.ledger import Ledger
 from campaign.models import find_model
 from campaign.settings import Campaign
 from campaign.tasks.find import read_tasks
+from campaign.tasks.fitting import fitted
 from campaign.tasks.native import read_reward
 from campaign.tasks.task import Task
 from sandboxes.harness import Harness, Program, installs_of, traits_of
@@ -23,6 +25,8 @@ from trees.lineage import digest
 from trees.records import Split
 from trees.storage import is_remote
 from trees.wire import pack, record
+from worlds.rigger import RigSettings
+from worlds.stack import chained, dump, load
 
 DEFAULT_TIMEOUT = 900.0
 FIXED = ("algorithm", "seed", "tasks_per_step", "group_size", "max_staleness", "temperature", "eval_samples")
@@ -39,6 +43,16 @@ class Assignment:
     timeout: float
     seed: int
     servers: dict[str, Program] = field(default_factory=dict)
+    others: dict[str, Task] = field(default_factory=dict)  # that the task's chains lead to
+    checklist_weight: float = 0.5
+    anchors: str = ""  # how GiGPO is to know its steps' states
+    judges_steps: bool = False
+
+    def world_seed(self, task: Task) -> int:
+        """Siblings meet the same world, and so does every evaluation."""
+        if task.world and task.world.seed is not None:
+            return task.world.seed
+        return random.Random(f"{self.seed} {task.id} {self.group * (self.split != 'eval')}").getrandbits(31)
 
 
 @dataclass
@@ -51,16 +65,22 @@ class Plan:
     servers: dict[str, Program] = field(default_factory=dict)
     warm_tasks: list[Task] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # why, for each unsupported task
+    rigging: bool = False  # this is `arborl rig`
     _epoch: tuple[int, list[Task]] = field(default=(-1, []), repr=False)
 
     def training(self, step: int) -> list[Assignment]:
         """Tasks are drawn without replacement, epoch by epoch, and each gets a harness at random, by weight."""
-        settings, assignments, weights = self.settings, [], [harness.weight for harness in self.harnesses]
-        for group in range(settings.tasks_per_step):
-            draw = (step - 1) * settings.tasks_per_step + group
-            (harness,) = random.Random(f"{settings.seed} harness {draw}").choices(self.harnesses, weights)
-            assignments += self.group("train", step, group, self._draw(draw), harness, settings.group_size)
-        return assignments
+        count, size = self.settings.tasks_per_step, self.settings.group_size
+        draws = enumerate(range((step - 1) * count, step * count))
+        return [a for i, draw in draws for a in self.group("train", step, i, self.draw(draw), self.harness(draw), size)]
+
+    def harness(self, draw: object) -> Harness:
+        weights = [harness.weight for harness in self.harnesses]
+        return random.Random(f"{self.settings.seed} harness {draw}").choices(self.harnesses, weights)[0]
+
+    @cached_property
+    def by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in self.tasks}
 
     def evaluation(self, step: int) -> list[Assignment]:
         pairs = enumerate((task, harness) for task in self.eval_tasks for harness in self.harnesses)
@@ -70,9 +90,21 @@ class Plan:
         every = self.settings.eval_every
         return bool(self.eval_tasks) and (step in (0, self.settings.steps) or bool(every and step % every == 0))
 
-    def group(self, split: Split, step: int, number: int, task: Task, harness: Harness, size: int) -> list[Assignment]:
-        group, rest = f"{split}-{step}-{number}", (self.timeout(task), self.settings.seed, self.servers)
-        return [Assignment(f"{group}-{i}", group, split, step, task, harness, *rest) for i in range(size)]
+    def group(
+        self, split: Split, step: int, number: int, task: Task, harness: Harness, size: int, variant: str = ""
+    ) -> list[Assignment]:
+        """An evaluation has the task with no wrappers, and scores it by its own verifier if it has one."""
+        settings, group, shaped = self.settings, f"{split}-{step}-{number}", split != "eval"
+        stack = [*load(task.wrappers), *load(variant), *settings.wrappers] if shaped else []
+        by_steps = split == "train" and settings.algorithm == "gigpo"
+        rest = (
+            *(replace(task, wrappers=dump(stack)), harness, self.timeout(task), settings.seed, self.servers),
+            {name: self.by_id[name] for name in chained(stack)},
+            settings.checklist.weight * shaped,
+            settings.gigpo.anchors * by_steps,
+            settings.gigpo.process_reward and by_steps,
+        )
+        return [Assignment(f"{group}-{i}", group, split, step, *rest) for i in range(size)]
 
     def timeout(self, task: Task) -> float:
         return self.settings.timeout or task.timeout or DEFAULT_TIMEOUT
@@ -97,6 +129,7 @@ class Plan:
             "harnesses": [harness.name for harness in self.harnesses],
             "harness weights": [harness.weight for harness in self.harnesses],
             "learner.lora_rank": settings.learner.lora_rank,
+            "rig, checklist.easy_first or checklist.tune_every": settings.adapts,
             "warm_start": bool(settings.warm_start),
             "tasks": digest(*(task.id for task in self.tasks)),
             "eval_tasks": digest(*(task.id for task in self.eval_tasks)),
@@ -108,7 +141,7 @@ class Plan:
         judge = self.settings.judge and self.settings.judge.model
         return digest(pack([self.eval_tasks, self.harnesses, self.servers, limits, judge]).decode("latin-1"))
 
-    def _draw(self, draw: int) -> Task:
+    def draw(self, draw: int) -> Task:
         epoch, position = divmod(draw, len(self.tasks))
         if self._epoch[0] != epoch:
             self._epoch = (
@@ -119,11 +152,14 @@ class Plan:
 
 
 def read_plan(file: CampaignFile, purpose: str) -> Plan:
-    """`purpose` is the command: train, eval or check."""
-    settings = file.settings
+    """`purpose` is the command: train, eval, rig or check."""
+    settings = _with_folders(file)
+    if purpose == "rig":
+        changes = {"run_dir": settings.run_dir / "rig", "rig": settings.rig or RigSettings(), "eval_tasks": None}
+        settings = settings.model_copy(update=changes)
     if purpose == "eval" and not settings.eval_tasks:
         raise file.error(("eval_tasks",), "this is required for an evaluation")
-    if not settings.tasks and (purpose == "train" or not settings.eval_tasks):
+    if not settings.tasks and (purpose in ("train", "rig") or not settings.eval_tasks):
         raise file.error(("tasks",), "this is required")
     if purpose == "train" and settings.temperature < 0.01:
         raise file.error(("temperature",), "training needs samples that differ, so at least 0.01")
@@ -134,22 +170,47 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     with file.blaming("model"):
         model = settings.model if settings.engine.url else find_model(settings.model, file.folder("model"))
     skipped: list[str] = []
-    tasks, eval_tasks, warm_tasks = (
-        read_tasks(path, reward, skipped if settings.skip_unsupported else None) if path else []
-        for path in (settings.tasks, settings.eval_tasks, settings.warm_start and settings.warm_start.tasks)
-    )
+    paths = settings.tasks, settings.eval_tasks, settings.warm_start and settings.warm_start.tasks
+    options = reward, skipped if settings.skip_unsupported else None, bool(settings.checklist.file)
+    tasks, eval_tasks, warm_tasks = fitted(file, *(read_tasks(path, *options) if path else [] for path in paths))
     # A solution with files of its own cannot be played as one command.
-    warm_tasks = [task for task in warm_tasks if task.solution and not task.solution.files]
-    plan = Plan(settings, model, read_harnesses(file), tasks, eval_tasks, read_servers(file), warm_tasks, skipped)
+    warm_tasks = [task for task in warm_tasks if task.actions or (task.solution and not task.solution.files)]
+    harnesses, servers = read_harnesses(file), read_servers(file)
+    plan = Plan(settings, model, harnesses, tasks, eval_tasks, servers, warm_tasks, skipped, purpose == "rig")
     _check_fit(plan, file)
     return plan
+
+
+def _with_folders(file: CampaignFile) -> Campaign:
+    """A frozen model that is a folder is named as any node can find it."""
+    settings = file.settings
+
+    def found(section: Any, *key: str) -> Any:
+        if not section or section.url:
+            return section
+        with file.blaming(*key, "model"):
+            return section.model_copy(update={"model": str(find_model(section.model, file.folder(*key, "model")))})
+
+    rig = settings.rig and settings.rig.model_copy(update={"designer": found(settings.rig.designer, "rig", "designer")})
+    models = {name: found(getattr(settings, name), name) for name in ("judge", "simulator")}
+    return settings.model_copy(update=models | {"rig": rig})
 
 
 def _check_fit(plan: Plan, file: CampaignFile) -> None:
     """Each part is sound by itself. These are the ways in which they may not go together."""
     settings, tasks = plan.settings, plan.all_tasks()
-    if not settings.judge and (judged := next((task for task in tasks if task.rubric), None)):
-        raise file.error(("judge",), f"this is required, with url and model: the task {judged.id} has a rubric")
+    for task in () if settings.judge else tasks:
+        if task.rubric or any(item.by_model for turn in task.turns for item in turn.items):
+            asks = "a rubric" if task.rubric else "a question in its checklist"
+            raise file.error(("judge",), f"this is required, with url and model: the task {task.id} has {asks}")
+    if settings.gigpo.process_reward and not (settings.judge and settings.algorithm == "gigpo"):
+        raise file.error(("gigpo", "process_reward"), "it needs a judge, and algorithm: gigpo")
+    if settings.checklist.level != "rollout" and settings.algorithm != "grpo":
+        raise file.error(("checklist", "level"), f"{settings.algorithm} has advantages of its own. This is for grpo")
+    if settings.replay and not settings.max_staleness:
+        raise file.error(
+            ("replay",), "a rollout is one update older when it trains again, so max_staleness must be 1 or more"
+        )
     if settings.warm_start:
         with file.blaming("warm_start", "runs"):
             runs = [Ledger(folder).run() for folder in settings.warm_start.runs]
@@ -163,6 +224,8 @@ def _check_fit(plan: Plan, file: CampaignFile) -> None:
                 raise file.error(("harnesses", i), f"its file {min(clash)} is also a file of the task {task.id}")
             if harness.image and task.place.image:
                 raise file.error(("harnesses", i), f"it has an image, and so has the task {task.id}. Use requirements")
+            if task.world and not traits_of(harness).takes_mcp:
+                raise file.error(("harnesses", i), f"{harness.preset} cannot use the tools of {task.id}. `tools` can")
             if (task.servers or plan.servers) and not traits_of(harness).takes_mcp:
                 raise file.error(
                     ("harnesses", i), f"{harness.preset} cannot use the MCP server {min(task.servers | plan.servers)}"

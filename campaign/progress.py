@@ -13,6 +13,8 @@ from rich.table import Table
 
 from campaign.summaries import Result, Summary, Tally, Update
 
+SHOWN = ("completion", "coverage", "process")
+
 
 class Progress(ExitStack):
     def __init__(self, steps: int) -> None:
@@ -117,4 +119,5 @@ def printable(text: str) -> str:
 
 def _tally(tally: Tally) -> str:
     reward = "no reward" if tally.reward is None else f"reward {tally.reward:.3f}"
-    return f"{reward} ({counted(tally.outcomes)}), {tally.calls:.1f} calls each"
+    figures = "".join(f", {name} {tally.figures[name]:.2f}" for name in SHOWN if name in tally.figures)
+    return f"{reward} ({counted(tally.outcomes)}), {tally.calls:.1f} calls each{figures}"

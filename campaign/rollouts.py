@@ -1,95 +1,85 @@
-"""The three stages of a rollout: run the harness, score its work, assemble the record."""
+"""The later stages of a rollout: score the work, and assemble the record."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from statistics import fmean
 
+from campaign.episodes import KEPT_OUTPUT, Episode, run_episodes
 from campaign.plan import Assignment
+from campaign.steps import steps_of
 from campaign.tasks.task import Task
+from campaign.worlds import parts_of
+from grading.checklist import Examiner, Unjudged
 from grading.judge import Judge, read_files
-from grading.verifier import Score, grade
+from grading.moves import moves_of
+from grading.verifier import Score, Verifier, grade
 from proxy.recorder import Recording
 from proxy.responder import Sampling
-from sandboxes.harness import harness_job, outcome_of, server_path, traits_of
-from sandboxes.job import Job, SandboxFault
-from sandboxes.presets.preset import Briefing
-from sandboxes.sandbox import Sandbox
-from trees.filters import FAULT, drop_all, filter_calls
+from sandboxes.job import SandboxFault
+from trees.filters import FAULT, drop_all
+from trees.marks import checklist_reward
 from trees.messages import Message
-from trees.records import Call, Outcome, Rollout, messages_of
-from trees.wire import record
-
-KEPT_OUTPUT = 8000  # characters, from the end
-
-
-@record
-class Episode:
-    outcome: Outcome
-    detail: str
-    output: str
-    calls: tuple[Call, ...]
-    seconds: float
-    engine_seconds: float
+from trees.records import Call, Rollout, messages_of
+from worlds.blueprint import Supplies
+from worlds.stack import load
 
 
-def task_job(task: Task, timeout: float, sandbox: Sandbox) -> Job:
-    """What a task and the campaign give to whoever works on it: a harness, or the task's own solution."""
-    hosts = tuple(sandbox.settings.allow_hosts) or None
-    env = task.env | sandbox.variables
-    return Job("", timeout, task.place, env=env, files=task.files, keep_workspace=True, hosts=hosts)
-
-
-async def run_episode(
-    assignment: Assignment, sandbox: Sandbox, proxy: Recording, sampling: Sampling
-) -> tuple[Episode, bytes]:
-    """Also returns the workspace."""
-    task, harness, started = assignment.task, assignment.harness, time.monotonic()
-    access = await proxy.open(f"{assignment.seed} {assignment.id}", traits_of(harness).side_signs, assignment.group)
-    servers = assignment.servers | task.servers
-    paths = {name: server_path(name) for name in servers}
-    briefing = Briefing(task.prompt, access.key, sampling.context_length, sampling.max_new_tokens, paths)
-    base = task_job(task, assignment.timeout, sandbox)
-    base = replace(base, proxy_port=access.port, extra_time=partial(proxy.waited, access.key))
-    outcome: Outcome
+async def score_episodes(
+    assignment: Assignment, episodes: Sequence[Episode], workspaces: Sequence[bytes], examiner: Examiner
+) -> Score:
+    """The workspaces are used up. A chain scores the mean, and its checklist is that of its first task."""
+    tasks = [task for task, _ in parts_of(assignment.task, load(assignment.task.wrappers), assignment.others)]
+    parts, task = list(zip(tasks, episodes, workspaces, strict=False)), assignment.task
     try:
-        finished = await sandbox.run(harness_job(harness, base, briefing, servers))
-        outcome, output, workspace = outcome_of(finished), finished.output[-KEPT_OUTPUT:], finished.workspace
-        detail = "" if outcome == "completed" else f"the harness {finished.ending}"
-        if outcome == "crashed" and (said := finished.stderr.strip()):
-            detail += f": {said.splitlines()[-1][:200]}"
-    except SandboxFault as fault:
-        outcome, detail, output, workspace = "fault", str(fault), "", b""
-    finally:
-        capture = await proxy.close(access.key)
-    if capture.fault:
-        outcome, detail = "fault", capture.fault
-    elif capture.interrupted and outcome == "crashed":
-        outcome, detail = "fault", f"{detail}, after the proxy was restarted"
-    calls = filter_calls(capture.calls, harness.train)
-    return Episode(outcome, detail, output, calls, time.monotonic() - started, capture.seconds), workspace
-
-
-async def score_episode(task: Task, episode: Episode, workspace: bytes, sandbox: Sandbox, judge: Judge | None) -> Score:
-    """The workspace is used up."""
-    try:
-        if episode.outcome == "fault":
+        if episodes[-1].outcome == "fault":
             return Score(None, "")
-        transcript = transcript_of(episode.calls)
-        score = (
-            await grade(sandbox, task.verifier, workspace, transcript, task.files) if task.verifier else Score(0, "")
-        )
-        if not task.rubric or score.reward is None or score.broke_scorer:
-            return score
-        assert judge, "a campaign with a rubric and no judge is refused"
-        files = await read_files(sandbox, task.place, workspace, task.rubric.files)
-        judged, share = await judge.score(task.rubric, task.prompt, transcript, files), task.rubric.weight
-        reward = None if judged.reward is None else (1 - share) * score.reward + share * judged.reward
-        return Score(reward, f"{score.output}\n{judged.output}".strip())
-    except SandboxFault as fault:
+        scores = [await _completion(*part, examiner) for part in parts]
+        if failed := next((score for score in scores if score.reward is None or score.broke_scorer), None):
+            return failed
+        score = Score(fmean(score.reward or 0.0 for score in scores), "\n".join(score.output for score in scores))
+        if any(turn.items for turn in task.turns):
+            score = await _with_checklist(score, assignment, episodes[0], workspaces[0], examiner)
+        if assignment.anchors:
+            judge = examiner.judge if assignment.judges_steps else None
+            score = replace(score, steps=await steps_of(task.prompt, joined(episodes), assignment.anchors, judge))
+        return score
+    except (SandboxFault, Unjudged) as fault:
         return Score(None, str(fault))
     finally:
-        await sandbox.discard(task.place, workspace)
+        for task, _, workspace in parts:
+            await examiner.sandbox.discard(task.place, workspace)
+
+
+async def _completion(task: Task, episode: Episode, workspace: bytes, examiner: Examiner) -> Score:
+    """By the task's verifier or world, and its rubric."""
+    sandbox, transcript, score = examiner.sandbox, transcript_of(episode.calls), Score(episode.score or 0.0, "")
+    if task.verifier:
+        score = await grade(sandbox, task.verifier, workspace, transcript, task.files)
+    if not task.rubric or score.reward is None or score.broke_scorer:
+        return score
+    assert examiner.judge, "a campaign with a rubric and no judge is refused"
+    files = await read_files(sandbox, task.place, workspace, task.rubric.files)
+    judged, share = await examiner.judge.score(task.rubric, task.prompt, transcript, files), task.rubric.weight
+    reward = None if judged.reward is None else (1 - share) * score.reward + share * judged.reward
+    return Score(reward, f"{score.output}\n{judged.output}".strip())
+
+
+async def _with_checklist(
+    score: Score, assignment: Assignment, episode: Episode, workspace: bytes, examiner: Examiner
+) -> Score:
+    task, unseen = assignment.task, dict[int, list[str]]()
+    for played in episode.log:
+        unseen.setdefault(played.call, []).append(played.transition.observation.text)
+
+    async def verify(command: str) -> Score:
+        verifier = Verifier("verify", command, task.verifier.files if task.verifier else {}, place=task.place)
+        return await grade(examiner.sandbox, verifier, workspace, [], task.files)
+
+    marks = await examiner.marks(task.turns, moves_of(episode.calls, unseen), verify)
+    completion, share = (score.reward, assignment.checklist_weight) if task.has_own_score else (None, 1.0)
+    lines = [f"{'[x]' if mark.paid else '[ ]'} turn {mark.turn + 1}: {mark.item}" for mark in marks]
+    reward = share * checklist_reward(marks) + (1 - share) * (completion or 0.0)
+    return Score(reward, "\n".join([score.output, *lines]).strip(), completion=completion, marks=marks)
 
 
 def transcript_of(calls: Sequence[Call]) -> list[Message]:
@@ -99,7 +89,29 @@ def transcript_of(calls: Sequence[Call]) -> list[Message]:
     return [message for i in kept if i not in continued for message in messages_of(calls, i)]
 
 
-def assemble(assignment: Assignment, episode: Episode, score: Score) -> Rollout:
+def joined(episodes: Sequence[Episode]) -> Episode:
+    """The episodes of a chain as one, which ended as the last of them that did not complete."""
+    whole = episodes[0]
+    for episode in episodes[1:]:
+        first = len(whole.calls)
+
+        def moved(index: int | None, by: int = first) -> int | None:
+            return None if index is None else index + by
+
+        whole = replace(
+            whole if episode.outcome == "completed" else episode,
+            output=(whole.output + episode.output)[-KEPT_OUTPUT:],
+            calls=(*whole.calls, *(replace(c, base=moved(c.base), parent=moved(c.parent)) for c in episode.calls)),
+            seconds=whole.seconds + episode.seconds,
+            engine_seconds=whole.engine_seconds + episode.engine_seconds,
+            opening=whole.opening,
+            log=(*whole.log, *(replace(played, call=played.call + first) for played in episode.log)),
+        )
+    return whole
+
+
+def assemble(assignment: Assignment, episodes: Sequence[Episode], score: Score) -> Rollout:
+    episode = joined(episodes)
     outcome, detail, calls = episode.outcome, episode.detail, episode.calls
     if score.reward is None:
         calls = drop_all(calls, FAULT)
@@ -123,12 +135,18 @@ def assemble(assignment: Assignment, episode: Episode, score: Score) -> Rollout:
         episode.seconds,
         episode.engine_seconds,
         score.seconds,
+        completion=score.completion,
+        marks=score.marks,
+        steps=score.steps,
+        variant=assignment.task.wrappers,
+        kind=assignment.task.kind,
     )
 
 
 async def roll_out(
-    assignment: Assignment, sandbox: Sandbox, proxy: Recording, sampling: Sampling, judge: Judge | None = None
+    assignment: Assignment, supplies: Supplies, proxy: Recording, sampling: Sampling, judge: Judge | None = None
 ) -> Rollout:
     """All three stages in this process."""
-    episode, workspace = await run_episode(assignment, sandbox, proxy, sampling)
-    return assemble(assignment, episode, await score_episode(assignment.task, episode, workspace, sandbox, judge))
+    episodes, workspaces = await run_episodes(assignment, supplies, proxy, sampling)
+    score = await score_episodes(assignment, episodes, workspaces, Examiner(judge, supplies.sandbox))
+    return assemble(assignment, episodes, score)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from grading.settings import JudgeSettings
+from grading.settings import ChecklistSettings, GigpoSettings, ModelSettings
 from learner.settings import LearnerSettings
 from proxy.settings import EngineSettings
 from sandboxes.job import Command, FileName
@@ -14,12 +14,20 @@ from trees.filters import Train
 from trees.model_folder import Precision
 from trees.sections import AnyCase, OneOrMany, Section
 from trees.storage import location
+from worlds.blueprint import WorldSettings
+from worlds.rigger import RigSettings
+from worlds.stack import Stack
 
 
 def _location(value: object) -> Path:
     if isinstance(value, dict | list):
         raise ValueError("it should be a folder, or a URL such as s3://bucket/run")
     return location(value)
+
+
+def _switch(value: Any) -> Any:
+    """A section that has nothing required may be given as true or false."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
 
 
 Location = Annotated[Path, PlainValidator(_location), PlainSerializer(str, when_used="json")]
@@ -78,17 +86,21 @@ class Campaign(Section):
     reward: str | None = None  # file.py:function, for tasks with no verifier of their own
     skip_unsupported: bool = False
     mcp_servers: dict[ServerName, ServerSettings] = Field(default_factory=dict)
+    worlds: dict[str, WorldSettings] = Field(default_factory=dict)
+    wrappers: Stack = Field(default_factory=list)  # around every training task
+    variants: Path | None = None  # wrappers by task id, as `arborl rig` writes them
 
     eval_tasks: Path | None = None
     eval_samples: int = Field(1, ge=1, le=1024)
     eval_every: int | None = Field(None, ge=1)
 
-    algorithm: Annotated[Literal["grpo", "ppo"], AnyCase] = "grpo"
+    algorithm: Annotated[Literal["grpo", "ppo", "gigpo"], AnyCase] = "grpo"
     steps: int = Field(200, ge=0)
     tasks_per_step: int = Field(32, ge=1, le=4096)
     group_size: int = Field(8, ge=1, le=1024)
     learning_rate: float = Field(1e-6, ge=0)
     max_staleness: int = Field(2, ge=0, le=32)
+    replay: float = Field(0.0, ge=0, le=1)  # groups that train a second time, as a share of tasks_per_step
     seed: int = Field(0, ge=0, lt=1 << 63)
 
     temperature: float = Field(1.0, ge=0, le=100)
@@ -103,5 +115,18 @@ class Campaign(Section):
     sandbox: SandboxSettings = SandboxSettings()
     engine: EngineSettings = EngineSettings()
     learner: LearnerSettings = LearnerSettings()
-    judge: JudgeSettings | None = None
+    checklist: ChecklistSettings = ChecklistSettings()
+    gigpo: GigpoSettings = GigpoSettings()
+    judge: ModelSettings | None = None
+    simulator: ModelSettings | None = None  # it plays tools. With none, the judge does
+    rig: Annotated[RigSettings | None, BeforeValidator(_switch)] = None
     warm_start: WarmStart | None = None
+
+    @property
+    def adapts(self) -> bool:
+        """Whether an update's rollouts depend on the updates before."""
+        return bool(self.rig) or self.checklist.adapts
+
+    def frozen_models(self) -> dict[str, ModelSettings]:
+        sections = {"judge": self.judge, "simulator": self.simulator, "rig.designer": self.rig and self.rig.designer}
+        return {name: section for name, section in sections.items() if section}

@@ -1,11 +1,16 @@
 """All that a worker is told of a campaign, and the parts that it builds from that, with or without Ray."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from campaign.models import fetch_model, find_model
 from campaign.settings import Campaign
+from grading.checklist import Examiner
 from grading.judge import Judge
+from grading.models import FrozenModel, HostedModel, LazyModel
+from grading.settings import ModelSettings
 from proxy.endpoint import Endpoint, api_key
 from proxy.engine import Engine
 from proxy.hosted import HostedResponder
@@ -14,6 +19,8 @@ from proxy.responder import Responder, Sampling
 from sandboxes.sandbox import Sandbox, granted_variables
 from trees.lineage import digest
 from trees.model_folder import ModelFolder
+from worlds.blueprint import Supplies
+from worlds.steering import Referee, Steering
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,16 @@ class Secrets:
 
     variables: dict[str, str] = field(repr=False)
     engine_key: str = field(repr=False)
-    judge_key: str = field(repr=False)
+    model_keys: dict[str, str] = field(repr=False)  # of the frozen models, by section
 
     @classmethod
     def read(cls, settings: Campaign) -> "Secrets":
-        judge_key = api_key(settings.judge, "judge") if settings.judge else ""
-        return cls(granted_variables(settings.sandbox), api_key(settings.engine, "engine"), judge_key)
+        keys = {name: api_key(section, name) for name, section in settings.frozen_models().items()}
+        return cls(granted_variables(settings.sandbox), api_key(settings.engine, "engine"), keys)
 
 
 def sandbox_of(settings: Campaign, secrets: Secrets, purpose: str = "run") -> Sandbox:
-    urls = [section.url for section in (settings.engine, settings.judge) if section and section.url]
+    urls = [section.url for section in (settings.engine, *settings.frozen_models().values()) if section.url]
     urls += settings.engine.servers
     never = [(url.host or "", url.port or 0) for url in urls]
     return Sandbox(settings.sandbox, secrets.variables, digest(purpose, str(settings.run_dir.resolve())), never)
@@ -51,11 +58,16 @@ class Setup:
     def sandbox(self) -> Sandbox:
         return sandbox_of(self.settings, self.secrets)
 
-    def judge(self) -> Judge | None:
-        judge = self.settings.judge
-        return Judge(Endpoint(judge, judge.model, self.secrets.judge_key)) if judge else None
+    def supplies(self) -> Supplies:
+        return Supplies(self.sandbox(), self._frozen("simulator") or self._frozen("judge"))
 
-    def recorder(self, engine: Engine | None, journals: Path | None = None) -> Recorder:
+    def judge(self) -> Judge | None:
+        return Judge(model) if (model := self._frozen("judge")) else None
+
+    def designer(self) -> FrozenModel | None:
+        return self._frozen("rig.designer")
+
+    def recorder(self, engine: Engine | None, journals: Path | None = None, referee: Referee | None = None) -> Recorder:
         """With no engine, the model is a hosted one."""
         from proxy.rendering.load import load_renderer
         from proxy.tokens import TokenResponder
@@ -66,4 +78,27 @@ class Setup:
         else:
             endpoint = Endpoint(self.settings.engine, self.settings.model, self.secrets.engine_key)
             responder = HostedResponder(endpoint, self.sampling)
-        return Recorder(responder, self.secrets.variables, journals)
+        return self.recorder_of(responder, journals, referee)
+
+    def recorder_of(
+        self, responder: Responder, journals: Path | None = None, referee: Referee | None = None
+    ) -> Recorder:
+        sandbox = self.sandbox()
+        hooks = partial(Steering, sandbox=sandbox, referee=referee or Examiner(self.judge(), sandbox).may_go_on)
+        return Recorder(responder, self.secrets.variables, journals, hooks)
+
+    def _frozen(self, section: str) -> FrozenModel | None:
+        settings = self.settings.frozen_models().get(section)
+        return frozen_model(settings, self.secrets.model_keys[section]) if settings else None
+
+
+def frozen_model(settings: ModelSettings, key: str) -> FrozenModel:
+    def load() -> FrozenModel:
+        from grading.local import LocalModel
+        from proxy.embedded.engine import EmbeddedEngine
+        from proxy.rendering.load import load_renderer
+
+        folder = fetch_model(find_model(settings.model, Path.cwd()))
+        return LocalModel(load_renderer(folder), EmbeddedEngine.load(folder), folder.context_length)
+
+    return HostedModel(Endpoint(settings, settings.model, key)) if settings.url else LazyModel(load)

@@ -2,27 +2,31 @@
 
 from collections.abc import Iterable
 
+from campaign.tasks.task import Task
 from proxy.chat import Chat, Reply
-from proxy.rendering.renderer import Turn, new_tool_call
+from proxy.rendering.renderer import Turn
 from proxy.responder import Answer, Ticket
 from sandboxes.presets.preset import Traits
 from trees.messages import Message
+from worlds.idiom import Idiom
+from worlds.workspace import BASH
+from worlds.world import Action
 
 
 class Teacher:
-    """For one rollout: it runs the solution as one command, and then ends as the harness likes it."""
+    """For one rollout: it takes the solution's actions, and then ends as the harness likes it."""
 
-    def __init__(self, solution: str, traits: Traits) -> None:
-        self._commands, self._tool = list(filter(None, [solution, traits.last_command])), traits.shell_tool
+    def __init__(self, task: Task, traits: Traits) -> None:
+        commands = [task.solution.command] if task.solution and not task.actions else []
+        commands += [traits.last_command] if traits.last_command else []
+        self._actions = [*task.actions, *(Action(BASH, {"command": command}) for command in commands)]
+        self._idiom = Idiom(traits.shell_tool)
 
     async def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Answer:
-        if not self._commands or (self._tool and not chat.tools):
-            message = Message("assistant", "Done.")
-        elif self._tool:
-            name, argument = self._tool
-            message = Message("assistant", tool_calls=(new_tool_call(name, {argument: self._commands.pop(0)}),))
-        else:
-            message = Message("assistant", f"```bash\n{self._commands.pop(0)}\n```")
+        message = Message("assistant", "Done.")
+        if self._actions and (chat.tools or not self._idiom.shell_tool):
+            reply = self._idiom.enact(len(self._actions), self._actions.pop(0).among(chat.tools), "", chat.tools)[0]
+            message = reply if reply.role == "assistant" else message
         return Answer.without_tokens(Reply(message, "tool_calls" if message.tool_calls else "end", 1, 1))
 
     async def cancel(self, call_id: str) -> None:

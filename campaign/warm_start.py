@@ -1,7 +1,6 @@
 """Supervised training on successful rollouts, before the first update. Its result is version 0."""
 
 import asyncio
-import os
 import random
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -9,13 +8,12 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
-from campaign.hardware import learner_bytes, local_hardware
+from campaign.hardware import learner_bytes, local_hardware, local_slots
 from campaign.ledger import Ledger
 from campaign.plan import Assignment, Plan
 from campaign.rollouts import roll_out
 from campaign.setup import Setup
 from campaign.teacher import Teacher
-from proxy.recorder import Recorder
 from sandboxes.harness import traits_of
 from trees.errors import BadInput
 from trees.model_folder import ModelFolder
@@ -50,14 +48,12 @@ def _check_fit(setup: Setup) -> None:
 
 
 async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:
-    sandbox, judge, recorded = setup.sandbox(), setup.judge(), set(ledger.rollout_ids())
-    slots = asyncio.Semaphore(min(sandbox.settings.slots or 64, 2 * (os.cpu_count() or 1)))
+    supplies, judge, recorded = setup.supplies(), setup.judge(), set(ledger.rollout_ids())
+    slots = local_slots(setup.settings.sandbox)
 
     async def record(assignment: Assignment) -> None:
-        assert assignment.task.solution
-        teacher = Teacher(assignment.task.solution.command, traits_of(assignment.harness))
-        async with slots, Recorder(teacher, setup.secrets.variables) as proxy:
-            rollout = await roll_out(assignment, sandbox, proxy, setup.sampling, judge)
+        async with slots, setup.recorder_of(Teacher(assignment.task, traits_of(assignment.harness))) as proxy:
+            rollout = await roll_out(assignment, supplies, proxy, setup.sampling, judge)
         if rollout.reward is not None:
             ledger.write_rollout(rollout)
 

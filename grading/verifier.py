@@ -12,6 +12,7 @@ from sandboxes.job import PYTHON, SUPPORT, Finished, Job, Place, SandboxFault, W
 from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
 from trees.messages import Message
+from trees.records import Mark, Step
 from trees.wire import record
 
 DEFAULT_TIMEOUT = 120.0
@@ -40,6 +41,9 @@ class Score:
     output: str
     broke_scorer: bool = False
     seconds: float = 0.0
+    completion: float | None = None  # these three are as in a `Rollout`
+    marks: tuple[Mark, ...] = ()
+    steps: tuple[Step, ...] = ()
 
 
 @cache

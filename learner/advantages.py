@@ -25,6 +25,11 @@ def group_advantages(group: Sequence[Rollout]) -> list[float]:
     return advantages.tolist()
 
 
+def centred(values: Sequence[float]) -> np.ndarray:
+    """Exactly 0 if they are all the same, so that rounding in the mean is no signal."""
+    return np.array(values) - np.mean(values) if len(set(values)) > 1 else np.zeros(len(values))
+
+
 def gae(values: Floats, rewards: Floats, lengths: Tokens, gamma: float, gae_lambda: float) -> Floats:
     """Over each rollout's sampled tokens in the order of time, with its reward at the last. What it read is no step."""
     if gamma == gae_lambda == 1:

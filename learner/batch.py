@@ -8,6 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from learner.advantages import group_advantages, settled_rewards
+from learner.checklists import checklist_advantages
+from learner.gigpo import Gigpo, gigpo_advantages
 from trees.filters import TOO_MANY_RETRIES, drop_all, retried_too_often
 from trees.packing import Pack, pack_of, paths_of, share_out
 from trees.records import Call, Floats, Rollout, Tokens, as_tokens
@@ -32,6 +34,9 @@ class Recipe:
     minibatches: int = 1
     ranks: int = 1
     span: float = 1e9  # see `Shape.span`
+    checklist_level: str = "rollout"
+    checklist_weight: float = 0.5
+    gigpo: Gigpo | None = None
 
 
 @record
@@ -52,7 +57,7 @@ class BatchCounts:
 class Taken:
     calls: tuple[Call, ...]
     reward: float
-    advantage: float
+    advantages: np.ndarray  # one for each call
     tokens: int
 
 
@@ -65,11 +70,11 @@ def build_batch(rollouts: Iterable[Rollout], step: int, recipe: Recipe) -> tuple
     taken, flat_groups, staleness = [], 0, 0
     dropped_tokens, dropped_rollouts = Counter[str](), {}
     for group in groups.values():
-        advantages = group_advantages(group)
-        flat_groups += not any(advantages)
-        for rollout, reward, advantage in zip(group, settled_rewards(group), advantages, strict=True):
+        advantages = _advantages(group, recipe)
+        flat_groups += not any(own.any() for own in advantages)
+        for rollout, reward, own in zip(group, settled_rewards(group), advantages, strict=True):
             calls = rollout.calls
-            if reward is not None and retried_too_often(calls, advantage):
+            if reward is not None and retried_too_often(calls, own.sum()):
                 calls, dropped_rollouts[rollout.id] = drop_all(calls, TOO_MANY_RETRIES), TOO_MANY_RETRIES
             tokens = 0
             for call in calls:
@@ -79,16 +84,18 @@ def build_batch(rollouts: Iterable[Rollout], step: int, recipe: Recipe) -> tuple
                     tokens += len(call.output_ids)
                     staleness = max(staleness, step - 1 - int(call.versions.min()))
             if tokens:
-                taken.append(Taken(calls, reward or 0.0, advantage, tokens))
+                taken.append(Taken(calls, reward or 0.0, own, tokens))
 
-    computed = [one for one in taken if one.advantage or recipe.keep_flat or recipe.critic]
+    computed = [one for one in taken if one.advantages.any() or recipe.keep_flat or recipe.critic]
     firsts = list(accumulate((one.tokens for one in computed), initial=0))
     packs: list[list[Pack]] = []
     path_tokens = 0
     # Rollouts with nothing to compute still count in the mean, and alike in every minibatch.
     for members in np.array_split(range(len(computed)), min(recipe.minibatches, len(computed))) if computed else ():
         share = len(computed) / len(taken) / len(members)
-        paths = [path for i in members for path in paths_of(computed[i].calls, computed[i].advantage, share, firsts[i])]
+        paths = [
+            path for i in members for path in paths_of(computed[i].calls, computed[i].advantages, share, firsts[i])
+        ]
         packs.append([pack_of(own) for own in share_out(paths, recipe.ranks, recipe.span)])
         path_tokens += sum(len(path.inputs) for path in paths)
     counts = BatchCounts(
@@ -105,3 +112,12 @@ def build_batch(rollouts: Iterable[Rollout], step: int, recipe: Recipe) -> tuple
     )
     totals = as_tokens([one.tokens for one in computed]), np.array([one.reward for one in computed], np.float32)
     return tuple(Batch(tuple(shares[rank] for shares in packs), *totals) for rank in range(recipe.ranks)), counts
+
+
+def _advantages(group: list[Rollout], recipe: Recipe) -> list[np.ndarray]:
+    """One for each call of each rollout."""
+    if recipe.gigpo:
+        return gigpo_advantages(group, recipe.gigpo)
+    if any(one.marks and (recipe.checklist_weight or one.completion is None) for one in group):
+        return checklist_advantages(group, recipe.checklist_level, recipe.checklist_weight)
+    return [np.full(len(one.calls), value) for one, value in zip(group, group_advantages(group), strict=True)]

@@ -15,7 +15,7 @@ from ipaddress import IPv6Address, ip_address, ip_network
 
 import psutil
 
-from sandboxes.job import EGRESS_PORT, PROXY_PORT, Job
+from sandboxes.job import EGRESS_PORT, PROXY_PORT, WORLD_PORT, Job
 from sandboxes.relay import relay
 from sandboxes.supervision import Channel, Route
 
@@ -46,6 +46,8 @@ class Egress:
             self.env |= {name.upper(): value for name, value in self.env.items()}
         if job.proxy_port:
             self.routes[PROXY_PORT] = partial(relay, job.proxy_port)
+        if job.world:
+            self.routes[WORLD_PORT] = job.world
 
     async def _direct(self, port: int, channel: Channel) -> None:
         await channel.join(*await self._connect("127.0.0.1", port, named=True))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import field, replace
 
 from sandboxes.installs import Install
-from sandboxes.job import ENV_FILE, SUPPORT, Finished, Image, Job
+from sandboxes.job import ENV_FILE, SUPPORT, WORLD_PORT, Finished, Image, Job
 from sandboxes.presets import PRESETS
 from sandboxes.presets.preset import MCP_CONFIG, URL, Briefing, Launch, Options, Traits
 from trees.filters import Train
@@ -35,6 +35,10 @@ class Harness:
     weight: float = 1.0
 
 
+# The MCP server that a harness starts for a world. The world itself is outside the sandbox.
+TO_WORLD = Program(f"exec 3<>/dev/tcp/127.0.0.1/{WORLD_PORT}; cat <&3 & cat >&3; kill $!")
+
+
 def harness_job(harness: Harness, base: Job, briefing: Briefing, servers: Mapping[str, Program]) -> Job:
     """`base` holds what comes from the task and the campaign: its place, files, variables, limits and routes."""
     preset, program = PRESETS.get(harness.preset), harness.program
@@ -47,6 +51,8 @@ def harness_job(harness: Harness, base: Job, briefing: Briefing, servers: Mappin
         "MCP_CONFIG": MCP_CONFIG,
         "DO_NOT_TRACK": "1",
     }
+    system = "" if traits_of(harness).takes_system else briefing.system
+    prompt = "\n\n".join(filter(None, [system, briefing.prompt]))
     listing = {"mcpServers": {name: {"command": path, "args": []} for name, path in briefing.mcp.items()}}
     texts = launch.files | {MCP_CONFIG: json.dumps(listing)}
     files = {**base.files, **program.files} | {path: text.encode() for path, text in texts.items()}
@@ -56,7 +62,7 @@ def harness_job(harness: Harness, base: Job, briefing: Briefing, servers: Mappin
         base,
         command=launch.command,
         place=replace(base.place, image=harness.image) if harness.image else base.place,
-        stdin=briefing.prompt.encode(),
+        stdin=prompt.encode(),
         env=dict(base.env) | env | launch.env | program.env,
         files=files,
         installs=tuple(dict.fromkeys(installs_of(harness) + [s.install for s in servers.values() if s.install])),

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
@@ -14,7 +14,7 @@ SUPPORT = "/arborl"  # our own files in a sandbox
 PYTHON = f"{SUPPORT}/python"  # whichever one the sandbox has for us
 ENV_FILE = f"{SUPPORT}/env"  # the variables that the command began with
 HOME = "/tmp/home"
-PROXY_PORT, EGRESS_PORT = 18787, 18788  # on the sandbox's own loopback
+PROXY_PORT, EGRESS_PORT, WORLD_PORT = 18787, 18788, 18789  # on the sandbox's own loopback
 
 
 class SandboxFault(Exception):
@@ -85,6 +85,7 @@ class Job:
     keep_workspace: bool = False
     leave_out: tuple[str, ...] = ()  # of the kept workspace
     proxy_port: int | None = None  # on the host's loopback
+    world: Callable[[Any], Awaitable[None]] | None = None  # it takes each connection to WORLD_PORT
     hosts: tuple[str, ...] | None = None  # granted. With None, there is no way to ask for one
     extra_time: Callable[[], Awaitable[float]] = _no_extra_time  # seconds so far that do not count
 

@@ -5,6 +5,10 @@ from types import SimpleNamespace
 
 from aiohttp import web
 
+from grading.models import HostedModel
+from grading.settings import ModelSettings
+from proxy.endpoint import Endpoint
+
 
 @asynccontextmanager
 async def fake_endpoint(answer):
@@ -25,3 +29,7 @@ async def fake_endpoint(answer):
         yield SimpleNamespace(url=f"http://127.0.0.1:{runner.addresses[0][1]}/v1", requests=requests)
     finally:
         await runner.cleanup()
+
+
+def model_at(server):
+    return HostedModel(Endpoint(ModelSettings(url=server.url, model="j"), "j", "key"))

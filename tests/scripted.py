@@ -3,10 +3,12 @@
 import asyncio
 import inspect
 from contextlib import asynccontextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 
+from grading.checklist import Examiner
 from proxy.engine import Sample
 from proxy.recorder import Recorder
 from proxy.rendering.known import KnownRenderer
@@ -14,8 +16,11 @@ from proxy.rendering.template import TemplateRenderer
 from proxy.rendering.vocabulary import Vocabulary
 from proxy.responder import Sampling
 from proxy.tokens import TokenResponder
+from sandboxes.sandbox import Sandbox
+from sandboxes.settings import SandboxSettings
 from tests.models import CHATML, real_template, tiny_tokenizer
 from trees.records import as_tokens
+from worlds.steering import Steering
 
 HANG = object()
 
@@ -69,12 +74,16 @@ class ScriptedEngine:
 
 
 @asynccontextmanager
-async def scripted_proxy(*replies, family="plain", context=4096, max_new_tokens=1000, waited=0.0, secrets=None):
+async def scripted_proxy(
+    *replies, family="plain", context=4096, max_new_tokens=1000, waited=0.0, secrets=None, judge=None, folder=None
+):
     """A real proxy on loopback, with one rollout open."""
     renderer = renderer_for(family) if isinstance(family, str) else family
     engine = ScriptedEngine(renderer, replies, waited)
     sampling = Sampling(0.7, max_new_tokens, context)
-    async with Recorder(TokenResponder(renderer, engine, sampling), secrets) as recorder:
+    sandbox = Sandbox(SandboxSettings())
+    hooks = partial(Steering, sandbox=sandbox, referee=Examiner(judge, sandbox).may_go_on)
+    async with Recorder(TokenResponder(renderer, engine, sampling), secrets, folder, hooks) as recorder:
         access = await recorder.open("seed")
         yield SimpleNamespace(
             recorder=recorder,

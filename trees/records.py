@@ -16,7 +16,7 @@ Tokens = NDArray[np.int32]
 Floats = NDArray[np.float32]
 Routes = NDArray[np.integer]  # [tokens, layers, experts]: where a mixture of experts sent each token
 Outcome = Literal["completed", "timeout", "crashed", "fault"]
-Split = Literal["train", "eval"]
+Split = Literal["train", "eval", "rig"]
 
 
 def as_tokens(ids: ArrayLike) -> Tokens:
@@ -147,6 +147,7 @@ class Rollout:
     marks: tuple[Mark, ...] = ()
     steps: tuple[Step, ...] = ()
     variant: str = ""  # the wrappers around its task, as JSON
+    kind: str = ""  # of its task. Tasks of one kind have the same checklist
 
 
 def tokens_of(calls: Sequence[Call], index: int) -> Tokens:

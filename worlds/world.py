@@ -1,10 +1,12 @@
 """What every world offers. It runs outside the agent's sandbox, which reaches it only as tools."""
 
+import asyncio
+import json
 from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import field
-from typing import Any
-
-import orjson
+from typing import Any, ClassVar
 
 from proxy.chat import Tool
 from trees.wire import record
@@ -18,13 +20,23 @@ class WorldFault(Exception):
 
 @record
 class Action:
+    TEXT: ClassVar[str] = "text"  # the name of an action that a user wrote as text alone
+
     name: str
     arguments: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def key(self) -> bytes:
+    def key(self) -> str:
         """The same for two calls that differ only in the order of their keys."""
-        return orjson.dumps([self.name, self.arguments], option=orjson.OPT_SORT_KEYS)
+        return json.dumps([self.name, self.arguments], sort_keys=True)
+
+    def among(self, tools: list[Tool]) -> "Action":
+        """Text alone goes to the first tool, as its first argument."""
+        if self.name != self.TEXT or not tools or any(tool["function"]["name"] == self.TEXT for tool in tools):
+            return self
+        function = tools[0]["function"]
+        argument = next(iter(function.get("parameters", {}).get("properties", ())), self.TEXT)
+        return Action(function["name"], {argument: self.arguments[self.TEXT]})
 
 
 @record
@@ -49,6 +61,8 @@ class Transition:
 class World(ABC):
     """Steps are counted by whoever plays in it, so the actions that a wrapper takes cost the agent nothing."""
 
+    parts = 1  # the tasks in it, of which a chain has several
+
     @abstractmethod
     def tools(self) -> list[Tool]:
         """They are known after a reset."""
@@ -72,6 +86,10 @@ class World(ABC):
 
     @abstractmethod
     async def restore(self, state: Any) -> None: ...
+
+    def shown(self) -> list[tuple[Action, str]]:
+        """Actions of a stage, with their results, that the agent is to find in its conversation."""
+        return []
 
     async def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Give back what it holds. It is called however the episode ended."""
@@ -111,3 +129,13 @@ class Replayed(World):
         await self.reset(state["seed"])
         for name, arguments in state["actions"]:
             await self.step(Action(name, arguments))
+
+
+@asynccontextmanager
+async def closing(world: World) -> AsyncIterator[World]:
+    """By then the episode has been scored or is a fault, so a world that fails to close changes nothing."""
+    try:
+        yield world
+    finally:
+        with suppress(WorldFault):
+            await asyncio.shield(world.close())

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from campaign.inputs import parse_json, read_text
-from campaign.tasks import clawgym, harbor, native, pinchbench
+from campaign.tasks import clawgym, dialogues, harbor, native, pinchbench, scenarios
 from campaign.tasks.task import Task, Unsupported
 from trees.errors import BadInput
 
@@ -17,14 +18,19 @@ FOLDERS: dict[str, Callable[[Path], Task]] = {  # by a file that marks them
 }
 
 Found = tuple[str, Callable[[], Task]]  # where a task is, and how to read it
+Reader = Callable[[dict[str, Any], str, Path], Task]  # of a native line
 
 
 def read_tasks(
-    path: Path, default_reward: native.RewardFunction | None = None, skipped: list[str] | None = None
+    path: Path,
+    default_reward: native.RewardFunction | None = None,
+    skipped: list[str] | None = None,
+    checklisted: bool = False,
 ) -> list[Task]:
     """With a list for them, unsupported tasks are noted there and left out."""
     tasks, places = list[Task](), dict[str, str]()
-    for place, read in _find(path, default_reward) if path.is_dir() else _in_file(path, default_reward):
+    reader = partial(native.read_line, default=default_reward, checklisted=checklisted)
+    for place, read in _find(path, reader) if path.is_dir() else _in_file(path, reader):
         try:
             task = read()
             if places.setdefault(task.id, place) != place:
@@ -43,7 +49,7 @@ def read_tasks(
     return tasks
 
 
-def _find(folder: Path, reward: native.RewardFunction | None, depth: int = 0) -> list[Found]:
+def _find(folder: Path, reader: Reader, depth: int = 0) -> list[Found]:
     """A folder is a task, or holds tasks and folders of them."""
     if own := _as_task(folder):
         return own
@@ -52,9 +58,9 @@ def _find(folder: Path, reward: native.RewardFunction | None, depth: int = 0) ->
         entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "assets"
     ):
         if entry.is_dir():
-            found += _find(entry, reward, depth + 1) if depth < MAX_DEPTH else []
-        elif entry.suffix.lower() == ".jsonl" or pinchbench.is_task(entry):
-            found += _in_file(entry, reward)
+            found += _find(entry, reader, depth + 1) if depth < MAX_DEPTH else []
+        elif entry.suffix.lower() == ".jsonl" or pinchbench.is_task(entry) or scenarios.is_file(entry):
+            found += _in_file(entry, reader)
     return found
 
 
@@ -63,22 +69,44 @@ def _as_task(folder: Path) -> list[Found]:
     return [(str(folder), partial(read, folder))] if read else []
 
 
-def _in_file(path: Path, reward: native.RewardFunction | None) -> Iterator[Found]:
+def _in_file(path: Path, reader: Reader) -> Iterator[Found]:
     if path.name in FOLDERS and path.exists():
         yield from _as_task(path.parent)
     elif path.suffix.lower() == ".md":
         yield str(path), partial(pinchbench.read_file, path)
+    elif path.suffix.lower() in scenarios.SUFFIXES:
+        yield from ((place, partial(_as_it_is, task)) for place, task in scenarios.read_file(path))
     else:
-        lines = (
-            (number, line) for number, line in enumerate(read_text(path, MAX_FILE_MB).split("\n"), 1) if line.strip()
+        for place, default_id, read in entries(path):
+            yield place, partial(_read_entry, read, default_id, path.parent, reader)
+
+
+def entries(path: Path) -> Iterator[tuple[str, str, Callable[[], Any]]]:
+    """Of JSON Lines, or of one JSON list: each one's place, an id for it, and how to read it."""
+    text = read_text(path, MAX_FILE_MB)
+    if path.suffix.lower() == ".json" and text.lstrip().startswith("["):
+        try:
+            listed = parse_json(text)
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from error
+        found = ((f"{path}: entry {count}", partial(_as_it_is, one)) for count, one in enumerate(listed, 1))
+    else:
+        lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+        found = (
+            (f"{path}:{number}", partial(parse_json, line, ". Each task takes one line")) for number, line in lines
         )
-        for count, (number, line) in enumerate(lines, 1):
-            yield f"{path}:{number}", partial(_read_line, line, f"{path.stem}-{count}", path.parent, reward)
+    return ((place, f"{path.stem}-{count}", read) for count, (place, read) in enumerate(found, 1))
 
 
-def _read_line(line: str, default_id: str, folder: Path, reward: native.RewardFunction | None) -> Task:
-    if not isinstance(data := parse_json(line, ". Each task takes one line"), dict):
+def _read_entry(read: Callable[[], Any], default_id: str, folder: Path, reader: Reader) -> Task:
+    if not isinstance(data := read(), dict):
         raise BadInput("a task is a JSON object, one to a line")
     if clawgym.is_line(data):
         return clawgym.read_line(data, default_id)
-    return native.read_line(data, default_id, folder, reward)
+    if dialogues.is_line(data):
+        return dialogues.read_dialogue(data, default_id, folder).as_task()
+    return reader(data, default_id, folder)
+
+
+def _as_it_is(value: Any) -> Any:
+    return value

@@ -8,13 +8,16 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from campaign.inputs import describe, misspelt
+from campaign.inputs import Slip, describe, misspelt
+from grading.checklist import UserTurn
 from grading.judge import Rubric
 from grading.verifier import Verifier
 from sandboxes.harness import Program
 from sandboxes.job import Place
 from trees.errors import BadInput
 from trees.wire import record
+from worlds.blueprint import Blueprint
+from worlds.world import Action
 
 Fields = TypeVar("Fields", bound=BaseModel)
 
@@ -31,6 +34,17 @@ class Task:
     timeout: float | None = None
     env: dict[str, str] = field(default_factory=dict)
     servers: dict[str, Program] = field(default_factory=dict)
+    turns: tuple[UserTurn, ...] = ()  # if it has a checklist or is a dialogue. The first is the prompt
+    system: str = ""
+    world: Blueprint | None = None
+    wrappers: str = ""  # a stack, as JSON
+    actions: tuple[Action, ...] = ()  # that solve it, one after another
+    kind: str = ""
+
+    @property
+    def has_own_score(self) -> bool:
+        """Apart from any checklist."""
+        return bool(self.verifier or self.rubric or (self.world and self.world.scores))
 
 
 class Unsupported(BadInput):
@@ -50,7 +64,7 @@ class Spelt(BaseModel):
     def _no_slips(cls, given: Any) -> Any:
         for key in cls.checked_keys(given) if isinstance(given, dict) else ():
             if key not in cls.model_fields and (meant := _nearly(str(key), cls)) and meant not in given:
-                raise ValueError(f"{key}: unknown key. Did you mean {meant}?")
+                raise Slip(str(key), meant)
         return given
 
     @classmethod

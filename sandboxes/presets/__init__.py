@@ -1,6 +1,6 @@
 """The harnesses that arborl can install and configure. A new one is a file here, and a line below."""
 
-from sandboxes.presets import claude_code, codex, mini_swe_agent, openclaw, opencode, shell
+from sandboxes.presets import claude_code, codex, mini_swe_agent, openclaw, opencode, shell, tools
 from sandboxes.presets.preset import Preset
 
 PRESETS: dict[str, Preset] = {
@@ -10,4 +10,5 @@ PRESETS: dict[str, Preset] = {
     "openclaw": openclaw,
     "opencode": opencode,
     "shell": shell,
+    "tools": tools,
 }

@@ -4,8 +4,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from sandboxes.backend import PROGRAMS
 from sandboxes.installs import Install
-from sandboxes.job import PROXY_PORT, SUPPORT
+from sandboxes.job import PROXY_PORT, PYTHON, SUPPORT
 from trees.filters import SideSign
 from trees.wire import record
 
@@ -34,6 +35,7 @@ class Briefing:
     context_length: int
     max_new_tokens: int
     mcp: dict[str, str]  # name -> the program that starts that server
+    system: str = ""  # the task's own standing instructions
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Traits:
     memory_mb: int = 150  # what one rollout usually takes
     takes_mcp: bool = True
     takes_max_turns: bool = False
+    takes_system: bool = False  # if not, a task's standing instructions come before its prompt
     last_command: str = ""  # if it ends on a command, and not on a reply with no call
 
 
@@ -60,6 +63,12 @@ class Preset(Protocol):
     TRAITS: Traits
 
     def launch(self, briefing: Briefing, options: Options) -> Launch: ...
+
+
+def built_in(module: str, argument: object) -> str:
+    """The command that runs one of our agents in `inside/`."""
+    program = f"import sys; sys.path.append('{PROGRAMS}'); from inside.{module} import main; main()"
+    return f'exec {PYTHON} -I -S -X utf8 -c "{program}" {argument}'
 
 
 def configured(ours: dict[str, Any], options: Options) -> dict[str, Any]:

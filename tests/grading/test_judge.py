@@ -4,10 +4,9 @@ import pytest
 
 from campaign.tasks.task import Task
 from grading.judge import TRANSCRIPT_CHARACTERS, Judge, Rubric
-from grading.settings import JudgeSettings
 from grading.verifier import Verifier
 from proxy import endpoint
-from tests.endpoints import fake_endpoint
+from tests.endpoints import fake_endpoint, model_at
 from tests.episodes import command, rolled_out
 from tests.scripted import scripted_proxy
 from trees.messages import Message
@@ -16,7 +15,7 @@ RUBRIC = Rubric(("It is polite.",))
 
 
 def judge_at(server):
-    return Judge(endpoint.Endpoint(JudgeSettings(url=server.url, model="j"), "j", "key"))
+    return Judge(model_at(server))
 
 
 async def test_a_hybrid_reward_is_weighted_and_the_judge_reads_the_named_files(tmp_path):

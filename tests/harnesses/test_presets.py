@@ -1,6 +1,5 @@
 """Each real program, freshly installed and in a real sandbox, against a scripted model."""
 
-import json
 import re
 from collections import Counter
 
@@ -11,6 +10,7 @@ from campaign.tasks.task import Task
 from grading.verifier import Verifier
 from proxy.chat import Refusal
 from sandboxes.harness import Program, traits_of
+from tests.campaigns import call
 from tests.episodes import preset, rolled_out
 from tests.scripted import scripted_proxy
 from trees.packing import pack_of, paths_of
@@ -34,10 +34,6 @@ for request in map(json.loads, sys.stdin):
         answer = {"result": results[request["method"]]()} if request["method"] in results else {"error": {"code": -32601, "message": "no"}}
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | answer), flush=True)
 """
-
-
-def call(tool, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': tool, 'arguments': arguments})}\n</tool_call>"
 
 
 def shell(name, command):

@@ -1,0 +1,169 @@
+"""The rollouts of each update. If the campaign adapts they depend on its past, and the ledger keeps the choice."""
+
+import asyncio
+import json
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from itertools import count, groupby
+from statistics import pstdev
+
+import numpy as np
+
+from campaign.ledger import Ledger
+from campaign.lineups import Entry, Lineup
+from campaign.plan import Assignment, Plan
+from campaign.rigging import Rigging
+from campaign.summaries import Summary
+from campaign.weighting import Weighting
+from trees.records import Rollout, Split
+from trees.storage import write_whole
+from worlds.rigger import Rig
+
+CANDIDATES = 0.5  # the most of an update's groups that they may take
+VALUABLE = 3  # times as likely to be replayed
+
+
+class Curriculum:
+    def __init__(self, plan: Plan, ledger: Ledger, rigging: Rigging | None = None) -> None:
+        self._plan, self._settings, self._ledger, self._rigging = plan, plan.settings, ledger, rigging
+        self._weighting, self._rigs = Weighting(plan.settings.checklist, ledger), dict[str, Rig]()
+        self._last, self._candidates, self._turn = Lineup(step=0), 0, asyncio.Lock()
+
+    async def training(self, step: int, made: int) -> list[Assignment]:
+        """`made` is the number of updates in the ledger. Steps are asked for in order."""
+        if not self._settings.adapts:
+            return self._plan.training(step)
+        async with self._turn:
+            await asyncio.to_thread(self._catch_up)
+            if self._last.step < step:
+                lineup = Lineup(step=step, draws=self._last.draws, observed=max(made, self._last.observed))
+                for update in map(self._ledger.update, range(self._last.observed + 1, made + 1)):
+                    self._weighting.count(update)
+                    lineup.tuned |= await asyncio.to_thread(self._weighting.tune, update.step)
+                    await self._observe(update.step, update.rollouts, lineup)
+                self._weighting.tuned |= lineup.tuned
+                self._send_candidates(
+                    lineup, int(CANDIDATES * self._settings.tasks_per_step), self._settings.group_size
+                )
+                while len(lineup.entries) < self._settings.tasks_per_step:
+                    self._add(lineup, self._plan.draw(lineup.draws).id, self._plan.harness(lineup.draws).name)
+                    lineup.draws += 1
+                self._keep(lineup)
+        return self._assignments(self._ledger.lineup(step), "train", self._settings.group_size)
+
+    async def search(
+        self, finish: Callable[[Sequence[Assignment]], Awaitable[list[Summary]]], say: Callable[[str], None]
+    ) -> None:
+        """`arborl rig`: every task as it came, and then each round's candidates, until there are none."""
+        assert self._rigging
+        size, ids = self._rigging.rigger.settings.rollouts, list[str]()
+        self._catch_up()
+        for step in count(1):
+            if self._last.step < step:
+                lineup = Lineup(step=step)
+                await self._observe(step - 1, ids, lineup)
+                self._send_candidates(lineup, len(self._plan.tasks), size)
+                for number, task in enumerate(self._plan.tasks if step == 1 else ()):
+                    self._add(lineup, task.id, self._plan.harness(number).name)
+                self._keep(lineup)
+            if not (lineup := self._ledger.lineup(step)).entries:
+                break
+            say(f"round {step}: {len(lineup.entries)} {'variants' if step > 1 else 'tasks'}, {size} rollouts of each")
+            ids = [summary.id for summary in await finish(self._assignments(lineup, "rig", size))]
+        variants = {task: json.loads(rig.variant) for task, rig in self._rigs.items() if rig.variant}
+        write_whole(self._ledger.variants, json.dumps(variants, indent=1).encode())
+        say(f"{len(variants)} of {len(self._plan.tasks)} tasks have a variant")
+        say(f"To train on them, set variants={self._ledger.variants}")
+
+    async def replayed(self, step: int) -> list[str]:
+        """Whole groups of the update before, to train again. Those whose rewards differ most are the valuable half."""
+        if not self._settings.replay or step == 1:
+            return []
+        oldest = step - 1 - self._settings.max_staleness
+        groups = [
+            (spread, [rollout.id for rollout in group])
+            for group in await asyncio.to_thread(self._groups, self._ledger.update(step - 1).rollouts)
+            if (spread := pstdev([one.reward for one in group if one.reward is not None] or [0]))
+            and all(call.versions.min(initial=oldest) >= oldest for one in group for call in one.calls)
+        ]
+        if not groups:
+            return []
+        chances = np.where([spread >= np.median([spread for spread, _ in groups]) for spread, _ in groups], VALUABLE, 1)
+        wanted = min(len(groups), max(1, round(self._settings.replay * self._settings.tasks_per_step)))
+        draws = np.random.default_rng(random.Random(f"{self._settings.seed} replay {step}").getrandbits(63))
+        return [
+            name for i in draws.choice(len(groups), wanted, False, chances / chances.sum()) for name in groups[i][1]
+        ]
+
+    def _catch_up(self) -> None:
+        """With what an earlier start decided."""
+        for lineup in self._ledger.lineups(self._last.step + 1):
+            for step in (
+                range(self._last.observed + 1, lineup.observed + 1) if self._settings.checklist.easy_first else ()
+            ):
+                self._weighting.count(self._ledger.update(step))
+            self._rigs, self._weighting.tuned = self._rigs | lineup.rigs, self._weighting.tuned | lineup.tuned
+            self._last, self._candidates = lineup, self._candidates + sum(one.is_candidate for one in lineup.entries)
+
+    async def _observe(self, step: int, rollout_ids: Sequence[str], lineup: Lineup) -> None:
+        if not (rigging := self._rigging) or not rollout_ids:
+            return
+        groups, by_task = (
+            await asyncio.to_thread(self._groups, rollout_ids),
+            dict[str, list[tuple[str, list[Rollout]]]](),
+        )
+        for entry, group in zip(self._ledger.lineup(step).entries, groups, strict=True):
+            by_task.setdefault(entry.task, []).append((entry.variant, group))
+
+        async def observe(task: str) -> None:
+            rig = lineup.rigs[task] = self._rigs.setdefault(task, Rig())
+            for variant, group in by_task[task]:
+                trials = await rigging.observe(rig, variant, group, self._affords(len(group)))
+                lineup.trials += trials
+
+        await asyncio.gather(*map(observe, by_task))
+
+    def _affords(self, size: int) -> bool:
+        return bool(self._settings.rig and (self._candidates + 1) * size <= self._settings.rig.budget)
+
+    def _send_candidates(self, lineup: Lineup, most: int, size: int) -> None:
+        waiting = [(task, rig) for task, rig in self._rigs.items() if rig.candidate is not None and not rig.sent]
+        for task, _ in sorted(waiting, key=lambda pair: pair[1].search[-1].step)[:most]:
+            self._add(lineup, task, self._plan.harness(f"{task} {lineup.step}").name, size, only_candidate=True)
+
+    def _add(self, lineup: Lineup, task: str, harness: str, size: int = 0, only_candidate: bool = False) -> None:
+        rig, is_candidate = self._rigs.get(task) or Rig(), False
+        if self._rigging and rig.candidate is not None and not rig.sent:
+            lineup.rigs[task], is_candidate = rig, self._affords(size or self._settings.group_size)
+            rig.sent, self._candidates = True, self._candidates + is_candidate
+            if not is_candidate:
+                self._rigging.rigger.settle(rig)
+        if is_candidate or not only_candidate:
+            weights = (
+                self._weighting.weights(self._plan.by_id[task], lineup.step) if self._settings.checklist.adapts else []
+            )
+            variant = rig.current if is_candidate else rig.variant
+            entry = Entry(task=task, harness=harness, variant=variant, is_candidate=is_candidate, weights=weights)
+            lineup.entries.append(entry)
+
+    def _keep(self, lineup: Lineup) -> None:
+        self._ledger.write_lineup(lineup)
+        self._last = lineup
+
+    def _groups(self, rollout_ids: Sequence[str]) -> list[list[Rollout]]:
+        return [list(group) for _, group in groupby(map(self._ledger.rollout, rollout_ids), lambda one: one.group)]
+
+    def _assignments(self, lineup: Lineup, split: Split, size: int) -> list[Assignment]:
+        plan, assignments = self._plan, []
+        for number, entry in enumerate(lineup.entries):
+            task = plan.by_id[entry.task]
+            if list(map(len, entry.weights)) == [len(turn.items) for turn in task.turns]:  # unless it has been edited
+                turns = (
+                    replace(turn, items=tuple(replace(item, weight=w) for item, w in zip(turn.items, own, strict=True)))
+                    for turn, own in zip(task.turns, entry.weights, strict=True)
+                )
+                task = replace(task, turns=tuple(turns))
+            harness = next(harness for harness in plan.harnesses if harness.name == entry.harness)
+            assignments += plan.group(split, lineup.step, number, task, harness, size, entry.variant)
+        return assignments

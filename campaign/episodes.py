@@ -1,0 +1,156 @@
+"""The first stage of a rollout: the harness works on the task, in its sandbox and its world."""
+
+import time
+from dataclasses import field, replace
+from functools import partial
+
+from campaign.plan import Assignment
+from campaign.tasks.task import Task
+from campaign.worlds import layers, parts_of, task_job, world_of
+from proxy.recorder import Access, Recording
+from proxy.responder import Sampling
+from sandboxes.harness import TO_WORLD, harness_job, outcome_of, server_path, traits_of
+from sandboxes.inside.mcp_client import SERVER
+from sandboxes.job import Finished, SandboxFault
+from sandboxes.presets.preset import Briefing
+from trees.filters import filter_calls
+from trees.records import Call, Outcome
+from trees.wire import record
+from worlds.blueprint import Supplies
+from worlds.idiom import Idiom
+from worlds.play import Play, Played
+from worlds.rules import FINISH
+from worlds.stack import Wrapper, load
+from worlds.steering import Script, Terms
+from worlds.workspace import WorkspaceWorld
+from worlds.world import Observation, World, WorldFault, closing
+from worlds.wrappers import Contracted
+
+KEPT_OUTPUT = 8000  # characters, from the end
+
+
+@record
+class Episode:
+    """One run of the harness."""
+
+    outcome: Outcome
+    detail: str
+    output: str
+    calls: tuple[Call, ...]
+    seconds: float
+    engine_seconds: float
+    opening: Observation = field(default_factory=Observation)  # these three are of its world
+    log: tuple[Played, ...] = ()
+    score: float | None = None
+
+
+async def run_episodes(
+    assignment: Assignment, supplies: Supplies, proxy: Recording, sampling: Sampling
+) -> tuple[tuple[Episode, ...], tuple[bytes, ...]]:
+    """One, unless tasks are chained, and the workspace of each. They share the timeout, and a fault ends them."""
+    ended, left = list[tuple[Episode, bytes]](), assignment.timeout
+    for number, part in enumerate(parts_of(assignment.task, load(assignment.task.wrappers), assignment.others)):
+        run = HarnessRun(replace(assignment, timeout=max(left, 0.001)), *part, supplies, proxy, sampling)
+        ended.append(await run.episode(f"{assignment.seed} {assignment.id}" + f" {number}" * bool(number)))
+        if ended[-1][0].outcome == "fault":
+            break
+        left -= run.own_seconds
+    episodes, workspaces = zip(*ended, strict=True)
+    return episodes, workspaces
+
+
+class HarnessRun:
+    def __init__(
+        self,
+        assignment: Assignment,
+        task: Task,
+        stack: list[Wrapper],
+        supplies: Supplies,
+        proxy: Recording,
+        sampling: Sampling,
+    ) -> None:
+        self._assignment, self._task, self._harness = assignment, task, assignment.harness
+        self._sandbox, self._proxy, self._sampling = supplies.sandbox, proxy, sampling
+        self._world = world_of(task, stack, assignment.others, supplies)
+        self._play: Play | None = None
+        self.own_seconds = 0.0  # that count against the agent
+
+    async def episode(self, seed: str) -> tuple[Episode, bytes]:
+        """Also returns the workspace."""
+        started, world, opening = time.monotonic(), self._world, Observation()
+        access, finished, score, fault = None, None, None, ""
+        try:
+            async with closing(world):
+                opening = await world.reset(world_seed := self._assignment.world_seed(self._task))
+                signs, script = traits_of(self._harness).side_signs, self._script(world_seed)
+                access = await self._proxy.open(seed, signs, self._assignment.group, script)
+                finished = await self._run(access, opening)
+                fault = self._play.fault if self._play else ""
+                if not fault and self._task.world and self._task.world.scores:
+                    score = await world.evaluate()
+        except (SandboxFault, WorldFault) as error:
+            fault = str(error)
+        finally:
+            capture = access and await self._proxy.close(access.key)
+        outcome, detail = _ending(finished) if finished else ("fault", "")
+        if fault := (capture and capture.fault) or fault:
+            outcome, detail = "fault", fault
+        elif capture and capture.interrupted and outcome == "crashed":
+            outcome, detail = "fault", f"{detail}, after the proxy was restarted"
+        output, workspace = (finished.output[-KEPT_OUTPUT:], finished.workspace) if finished else ("", b"")
+        calls, sampling = (filter_calls(capture.calls, self._harness.train), capture.seconds) if capture else ((), 0.0)
+        log = tuple(self._play.log) if self._play else ()
+        seconds = time.monotonic() - started
+        return Episode(outcome, detail, output, calls, seconds, sampling, opening, log, score), workspace
+
+    async def _run(self, access: Access, opening: Observation) -> Finished:
+        task, sampling, servers = self._task, self._sampling, self._assignment.servers | self._task.servers
+        *_, base = layers(self._world)
+        job = base.hand_over() if isinstance(base, WorkspaceWorld) else task_job(task, 0, self._sandbox)
+        if task.world:
+            from worlds.serving import serve  # MCP's library takes half a second to import
+
+            self._play = Play(self._world, task.world.max_steps, partial(self._proxy.latest, access.key))
+            job, servers = replace(job, world=partial(serve, self._play)), servers | {SERVER: TO_WORLD}
+
+        async def extra_time() -> float:
+            return await self._proxy.waited(access.key) + (await self._play.seconds() if self._play else 0.0)
+
+        prompt, paths = "\n\n".join(filter(None, [task.prompt, opening.text])), {n: server_path(n) for n in servers}
+        briefing = Briefing(prompt, access.key, sampling.context_length, sampling.max_new_tokens, paths, task.system)
+        job = replace(job, timeout=self._assignment.timeout, proxy_port=access.port, extra_time=extra_time)
+        started = time.monotonic()
+        finished = await self._sandbox.run(harness_job(self._harness, job, briefing, servers))
+        if self._play or self._assignment.others:  # this also waits for the world's last step
+            self.own_seconds = time.monotonic() - started - await extra_time()
+        return finished
+
+    def _script(self, seed: int) -> Script | None:
+        """None if the proxy has nothing to do but record."""
+        task, traits = self._task, traits_of(self._harness)
+        terms = tuple(filter(None, (_terms(layer, only_finish=bool(task.world)) for layer in layers(self._world))))
+        shown, turns = tuple(self._world.shown()), task.turns if len(task.turns) > 1 else ()
+        idiom = Idiom(traits.shell_tool, traits.last_command)
+        script = Script(idiom, self._harness.train, seed, terms, bool(task.world), shown, turns)
+        return script if terms or shown or turns else None
+
+
+def _terms(layer: World, only_finish: bool) -> Terms | None:
+    """A world enforces its contracts itself, but it cannot see the agent finish."""
+    if not isinstance(layer, Contracted):
+        return None
+    rules = layer.enforcer.rules
+    kept = [
+        r
+        for r in rules
+        if not only_finish or r.python or FINISH.name in (r.block, r.fail, r.require_first and r.before)
+    ]
+    return Terms(tuple(rule.model_dump_json() for rule in kept), tuple(layer.attempts)) if kept else None
+
+
+def _ending(finished: Finished) -> tuple[Outcome, str]:
+    outcome = outcome_of(finished)
+    detail = "" if outcome == "completed" else f"the harness {finished.ending}"
+    if outcome == "crashed" and (said := finished.stderr.strip()):
+        detail += f": {said.splitlines()[-1][:200]}"
+    return outcome, detail

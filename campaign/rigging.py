@@ -1,0 +1,85 @@
+"""The rigger at work on a campaign's tasks: what it learns from their rollouts, and how it tries a candidate."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from campaign.plan import Plan
+from campaign.rollouts import transcript_of
+from campaign.setup import Setup
+from campaign.tasks.task import Task
+from campaign.worlds import world_of
+from proxy.hooks import BLOCKED
+from sandboxes.harness import traits_of
+from trees.records import Rollout
+from worlds.designers import Ladder, ModelDesigner
+from worlds.idiom import Idiom
+from worlds.rigger import FULL, Case, Designer, Rig, Rigger, Trial
+from worlds.rules import FINISH
+from worlds.stack import Call, Stage, Wrapper, chained, load
+from worlds.workspace import BASH
+from worlds.world import Action, WorldFault, closing
+
+SCREEN_SECONDS = 300
+OFFERED = 3  # other tasks, for a chain
+
+
+class Rigging:
+    def __init__(self, plan: Plan, setup: Setup, training: bool) -> None:
+        settings, model = plan.settings.rig, setup.designer()
+        assert settings
+        designer: Designer = ModelDesigner(model, settings.target, settings.weakness) if model else Ladder()
+        self.rigger, self._plan, self._supplies = Rigger(settings, designer, training), plan, setup.supplies()
+        self._supplies.sandbox.limit(4)  # it runs beside the coordinator
+        self._positions = {task.id: position for position, task in enumerate(plan.tasks)}
+
+    async def observe(self, rig: Rig, variant: str, group: Sequence[Rollout], may_search: bool) -> list[Trial]:
+        task, tasks = self._plan.by_id[group[0].task], self._plan.tasks
+        scored = [(_score(one), one) for one in group if one.reward is not None]
+        if not task.actions and all(isinstance(wrapper, Stage) and wrapper.shown for wrapper in load(variant)):
+            staged = [call for wrapper in load(variant) for call in getattr(wrapper, "stage", ())]
+            solutions = [staged + self._actions(task, one) for score, one in scored if score >= FULL]
+            rig.solution = min(filter(None, [rig.solution, *solutions]), key=len, default=[])
+        following = (tasks[(self._positions[task.id] + i) % len(tasks)] for i in range(1, OFFERED + 1))
+        case = Case(
+            task.id,
+            task.prompt,
+            task.actions or [call.action for call in rig.solution],
+            {other.id: other.prompt for other in following if other is not task and other.has_own_score},
+            [(score, transcript_of(one.calls)) for score, one in scored],
+            partial(self._screen, task),
+        )
+        trial = Trial(task=task.id, step=group[0].step, variant=variant, rewards=[score for score, _ in scored])
+        return await self.rigger.observe(rig, trial, case, may_search)
+
+    def _actions(self, task: Task, rollout: Rollout) -> list[Call]:
+        """Those that a stage can take again. In a workspace that is commands, and not a harness's other tools."""
+        traits = traits_of(next(harness for harness in self._plan.harnesses if harness.name == rollout.harness))
+        idiom = Idiom(traits.shell_tool, traits.last_command)
+        calls = (call for call in rollout.calls if not call.dropped and call.withheld != BLOCKED)
+        actions = (action for call in calls for action in idiom.actions(call.reply, bool(call.tools)))
+        return [Call.of(action) for action in actions if action != FINISH and (task.world or action.name == BASH)]
+
+    async def _screen(self, task: Task, stack: Sequence[Wrapper]) -> str | None:
+        """It must start, its code must run, and it must leave the agent something to do."""
+        plan = self._plan
+        if unknown := next((name for name in chained(stack) if name not in self._positions), None):
+            return f"there is no task {unknown!r} to chain"
+        if task.world and task.world.kind == "devices":  # they are not to be had here, so rollouts must tell
+            return None
+        world = world_of(task, [*load(task.wrappers), *stack], plan.by_id, self._supplies)
+        try:
+            async with closing(world), asyncio.timeout(SCREEN_SECONDS):
+                await world.reset(task.world.seed or 0 if task.world else 0)
+                if await world.evaluate() >= FULL:
+                    return "it is solved before the agent starts"
+                await world.step(
+                    task.actions[0].among(world.tools()) if task.actions else Action(BASH, {"command": ":"})
+                )
+            return None
+        except (WorldFault, TimeoutError) as fault:
+            return str(fault) or f"it took over {SCREEN_SECONDS} s to start"
+
+
+def _score(rollout: Rollout) -> float:
+    return (rollout.reward or 0.0) if rollout.completion is None else rollout.completion

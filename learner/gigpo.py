@@ -1,0 +1,59 @@
+"""GiGPO: each step is compared with the group's episodes, and with the group's steps that began in the same state."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from learner.advantages import EPSILON, centred, settled_rewards
+from trees.records import Rollout, Step
+from trees.wire import record
+
+INVALID_COST = 0.1
+
+
+@record
+class Gigpo:
+    gamma: float = 0.95
+    omega: float = 1.0
+    normalize: bool = False
+    similarity: float = 1.0  # the share of their bits in which two anchors must agree
+
+
+def gigpo_advantages(group: Sequence[Rollout], method: Gigpo) -> list[np.ndarray]:
+    """One for each call of each rollout."""
+
+    def compared(values: Sequence[float]) -> np.ndarray:
+        spread = np.std(values, ddof=1) + EPSILON if method.normalize and len(values) > 1 else 1.0
+        return centred(values) / spread
+
+    outcomes = {i: reward for i, reward in enumerate(settled_rewards(group)) if reward is not None}
+    rewards = {i: step_rewards(group[i].steps, outcome) for i, outcome in outcomes.items()}
+    advantages = [np.zeros(len(rollout.calls)) for rollout in group]
+    for i, advantage in zip(rewards, compared([sum(own) for own in rewards.values()]), strict=True):
+        advantages[i] += advantage
+    states: dict[str, list[tuple[int, int, float]]] = {}
+    for i, own in rewards.items():
+        returns = [*accumulate(reversed(own), lambda later, reward: reward + method.gamma * later)][::-1]
+        for step, value in zip(group[i].steps, returns, strict=False):
+            states.setdefault(_nearest(step.anchor, states, method.similarity), []).append((i, step.call, value))
+    for members in states.values():
+        for (i, call, _), advantage in zip(members, compared([value for *_, value in members]), strict=True):
+            advantages[i][call] += method.omega * advantage
+    return advantages
+
+
+def step_rewards(steps: Sequence[Step], outcome: float) -> list[float]:
+    """The judged steps share one unit of reward, and the last step earns the outcome."""
+    judged = max(1, sum(step.process is not None for step in steps))
+    rewards = [(step.process or 0.0) / judged - INVALID_COST * step.invalid for step in steps] or [0.0]
+    rewards[-1] += outcome
+    return rewards
+
+
+def _nearest(anchor: str, known: dict[str, list], similarity: float) -> str:
+    if similarity < 1 and anchor not in known:
+        bits, most = int(anchor, 16), (1 - similarity) * 4 * len(anchor)
+        alike = (one for one in known if len(one) == len(anchor) and (int(one, 16) ^ bits).bit_count() <= most)
+        return next(alike, anchor)
+    return anchor

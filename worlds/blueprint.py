@@ -1,0 +1,77 @@
+"""How a task's world is made: the `worlds` section of a campaign file, and the record that travels with a task."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from grading.models import FrozenModel
+from sandboxes.sandbox import Sandbox
+from trees.sections import Section
+from trees.wire import record
+from worlds.bridges import Bridged, Gymnasium, users_class
+from worlds.simulated import SimulatedWorld, Simulation
+from worlds.world import World
+
+MAX_STEPS = 50
+
+
+class WorldSettings(Section):
+    gymnasium: str | None = None
+    bridge: str | None = None  # file.py:Class
+    options: dict[str, Any] = Field(default_factory=dict)  # for its constructor. A task's own are merged over them
+    max_steps: int = Field(MAX_STEPS, ge=1, le=2000)
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "WorldSettings":
+        if sum(bool(getattr(self, kind, None)) for kind in KINDS) != 1:
+            raise ValueError(f"a world has one of {', '.join(kind for kind in KINDS if hasattr(self, kind))}")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind, None))
+
+
+@record
+class Blueprint:
+    name: str  # in the campaign's `worlds`
+    options: str = "{}"  # JSON
+    seed: int | None = None  # with none, each group draws its own
+    kind: str = ""  # these three come from the campaign
+    target: str = ""
+    max_steps: int = MAX_STEPS
+    source: bytes = b""  # of a user's bridge
+    simulation: Simulation | None = None
+
+    @classmethod
+    def simulated(cls, simulation: Simulation) -> "Blueprint":
+        most = max(4 * MAX_STEPS, 4 * len(simulation.recorded), 4 * len(simulation.steps))
+        return cls("", kind="simulated", max_steps=most, simulation=simulation)
+
+    @property
+    def scores(self) -> bool:
+        """Recorded tools have no goal of their own."""
+        return not self.simulation or bool(self.simulation.steps)
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """What a node has for making worlds."""
+
+    sandbox: Sandbox
+    simulator: FrozenModel | None = None
+
+
+def _simulated(blueprint: Blueprint, supplies: Supplies) -> World:
+    assert blueprint.simulation
+    return SimulatedWorld(blueprint.simulation, supplies.simulator)
+
+
+KINDS: dict[str, Callable[[Blueprint, Supplies], World]] = {
+    "gymnasium": lambda one, _: Bridged(lambda: Gymnasium(one.target, **json.loads(one.options))),
+    "bridge": lambda one, _: Bridged(lambda: users_class(one.source, one.target)(**json.loads(one.options))),
+    "simulated": _simulated,
+}

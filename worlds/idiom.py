@@ -1,0 +1,56 @@
+"""Between a harness's messages and actions. Whatever its shell tool is called, a command is the action `bash`."""
+
+import json
+import re
+from collections.abc import Sequence
+from itertools import product
+
+from proxy.chat import Tool
+from sandboxes.inside.mcp_client import SERVER
+from sandboxes.inside.shell_agent import COMMAND, OUTPUT
+from trees.messages import Message, ToolCall
+from trees.wire import record
+from worlds.rules import FINISH
+from worlds.workspace import BASH
+from worlds.world import Action
+
+_OURS = re.compile(rf"^(mcp__)?{SERVER}__")
+
+
+@record
+class Idiom:
+    shell_tool: tuple[str, str] | None = None  # as in `Traits`
+    last_command: str = ""
+
+    def actions(self, reply: Message, has_tools: bool) -> list[Action]:
+        """One for each tool call. A harness with no tools is taken to run fenced commands."""
+        if reply.tool_calls:
+            return list(map(self.action, reply.tool_calls))
+        fenced = None if has_tools else COMMAND.search(reply.content)
+        return [Action(BASH, {"command": fenced[1].strip()}) if fenced else FINISH]
+
+    def action(self, call: ToolCall) -> Action:
+        arguments = call.parsed_arguments() or {}
+        if not self.shell_tool or call.name != self.shell_tool[0]:
+            return Action(_OURS.sub("", call.name), arguments)
+        command = str(arguments.get(self.shell_tool[1], ""))
+        return FINISH if self.last_command and self.last_command in command else Action(BASH, {"command": command})
+
+    def results(self, reply: Message, texts: Sequence[str]) -> list[Message]:
+        pairs = zip(reply.tool_calls, texts, strict=False)
+        return [Message("tool", text, tool_call_id=call.id) for call, text in pairs] or [Message("user", texts[0])]
+
+    def enact(self, number: int, action: Action, result: str, tools: list[Tool]) -> list[Message]:
+        """The messages that there would be, had the agent taken this action."""
+        if action.name == BASH and not tools:
+            command = action.arguments["command"]
+            return [Message("assistant", f"```bash\n{command}\n```"), Message("user", OUTPUT + result)]
+        name, arguments = action.name, action.arguments
+        if name == BASH and self.shell_tool:
+            name, arguments = self.shell_tool[0], {self.shell_tool[1]: arguments["command"]}
+        offered, text = {tool["function"]["name"] for tool in tools}, json.dumps(arguments, ensure_ascii=False)
+        names = map("".join, product(("", f"mcp__{SERVER}__", f"{SERVER}__", f"{SERVER}_"), [name]))
+        if not (known := next((one for one in names if one in offered), None)):
+            return [Message("user", f"This has been done already: {name} {text}\n{result}")]
+        reply = Message("assistant", tool_calls=(ToolCall(f"staged{number:03d}", known, text),))
+        return [reply, *self.results(reply, [result])]
