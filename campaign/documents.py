@@ -47,7 +47,9 @@ class Document:
         except ValidationError as error:
             problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
             if isinstance(slip := problem.get("ctx", {}).get("error"), Slip):
-                raise self.error((*key, *problem["loc"], slip.key), f"unknown key. Did you mean {slip.meant}?") from error
+                raise self.error(
+                    (*key, *problem["loc"], slip.key), f"unknown key. Did you mean {slip.meant}?"
+                ) from error
             cause = "unknown key" if problem["type"] == "extra_forbidden" else describe(problem)
             raise self.error(key + problem["loc"], cause) from error
 

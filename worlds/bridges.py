@@ -30,10 +30,10 @@ class Gymnasium:
         kind = getattr(importlib.import_module(module), name, None) if module else None
         # A stage's actions must not use up the agent's steps, so we count those ourselves.
         self.env: Any = kind(**options) if kind else gymnasium.make(env, max_episode_steps=-1, **options)
-        self.first = getattr(getattr(self.env, "action_space", None), "start", None)  # if actions are numbers
+        space: Any = getattr(self.env, "action_space", None)
         argument: dict[str, Any] = {"type": "string"}
-        if self.first is not None:
-            argument = {"enum": list(range(self.first, self.first + self.env.action_space.n))}
+        if isinstance(space, gymnasium.spaces.Discrete):
+            argument = {"enum": list(range(space.start, space.start + space.n))}
         schema = {"type": "object", "properties": {"action": argument}, "required": ["action"]}
         self.tools = [{"name": "act", "description": "Take one action.", "parameters": schema}]
 

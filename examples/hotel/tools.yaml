@@ -1,24 +1,18 @@
 - name: search
   description: Find a free room in a city.
   parameters:
-    properties: {city: {enum: [Oslo, Lima, Rome, Cairo, Paris, Tokyo]}}
+    properties: {city: {type: string, maxLength: 8}}
     required: [city]
     additionalProperties: false
 - name: reserve
   description: Reserve the room that was found.
   parameters:
-    properties: {room: {enum: [single, double, suite]}}
+    properties: {room: {type: string, maxLength: 8}}
     required: [room]
     additionalProperties: false
 - name: pay
   description: Pay for a reservation.
   parameters:
-    properties: {method: {enum: [card, cash, points]}}
+    properties: {method: {type: string, maxLength: 8}}
     required: [method]
-    additionalProperties: false
-- name: cancel
-  description: Cancel a reservation.
-  parameters:
-    properties: {reason: {enum: [illness, price]}}
-    required: [reason]
     additionalProperties: false

@@ -88,7 +88,7 @@ def test_a_bad_override_says_so(tmp_path, override, error):
         (TASK, "id: 'a' is already used at "),
         ({"promt": "x", "verify": "true"}, "promt: unknown key. Did you mean prompt?"),
         ({"prompt": "x", "verify": "true", "verify_file": {}}, "verify_file: unknown key. Did you mean verify_files?"),
-        ({"prompt": "x"}, "the task needs verify, score, reward or rubric"),
+        ({"prompt": "x"}, "the task needs verify, score, reward, rubric, checklist or world"),
         ({"prompt": "x", "verify": "true", "score": "echo 1"}, "a task has one verifier"),
         ({"prompt": "x", "verify": " "}, "verify: a command must not be blank"),
         ({"prompt": "x", "verify": "true", "files": {"../x": ""}}, "files: '../x' is not the name of a file inside"),
