@@ -61,12 +61,14 @@ class EngineActor(Actor):
         self, replica: int, tensor_parallel: int, lora_rank: int | None, routes: bool, nccl: bool
     ) -> int:
         async with self._starting:
-            return await self._start_vllm(
-                replica, flags_for(self.setup.model, tensor_parallel, lora_rank, routes, nccl)
-            )
+            return await self._start_vllm(replica, tensor_parallel, lora_rank, routes, nccl)
 
-    async def _start_vllm(self, replica: int, flags: list[str]) -> int:
+    async def _start_vllm(
+        self, replica: int, tensor_parallel: int, lora_rank: int | None, routes: bool, nccl: bool
+    ) -> int:
         from transformers import AutoTokenizer
+
+        from trees.vision.lenses import load_lens
 
         model, settings = self.local_setup().model, self.settings.engine
         remote = is_remote(self.settings.run_dir)
@@ -74,8 +76,10 @@ class EngineActor(Actor):
         server = None if settings.servers else Server(logs / f"vllm-{replica}.log")
         self._tokenizer: Any = AutoTokenizer.from_pretrained(model.path)
         url = server.url if server else str(settings.servers[replica])
-        self._engine = self._vllm = Vllm(url, self._tokenizer, self.setup.secrets.engine_key, self.settings.patience)
+        lens, key = load_lens(model), self.setup.secrets.engine_key
+        self._engine = self._vllm = Vllm(url, self._tokenizer, key, self.settings.patience, lens)
         if server:
+            flags = flags_for(model, tensor_parallel, lora_rank, routes, nccl, bool(lens))
             await server.start(settings, model, flags, self._vllm)
         cache_tokens = await self._vllm.cache_tokens(model.context_length)
         self._watching = server and asyncio.create_task(self._die_with(server))

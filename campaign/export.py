@@ -8,6 +8,7 @@ import orjson
 
 from campaign.ledger import Ledger
 from trees.filters import drop_all
+from trees.messages import Message
 from trees.records import Rollout, messages_of, tokens_of
 
 
@@ -30,7 +31,9 @@ def export(ledger: Ledger) -> Iterator[bytes]:
     ledger.run()
     for rollout, step in settled(ledger, ledger.rollout_ids()):
         calls = [_call(rollout, index) for index in range(len(rollout.calls))]
-        yield orjson.dumps(vars(rollout) | {"step": step, "calls": calls}, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n"
+        images = {image for call in rollout.calls for message in call.new_messages for image in message.images}
+        fields = {"step": step, "calls": calls, "images": dict(sorted((i.digest, i.as_url()) for i in images))}
+        yield orjson.dumps(vars(rollout) | fields, option=orjson.OPT_SERIALIZE_NUMPY) + b"\n"
 
 
 def _call(rollout: Rollout, index: int) -> dict[str, Any]:
@@ -42,5 +45,14 @@ def _call(rollout: Rollout, index: int) -> dict[str, Any]:
         "versions": call.versions.tolist(),
         "dropped": call.dropped,
         "parent": call.parent,
-        "messages": [message.as_openai() for message in messages_of(rollout.calls, index)],
+        "messages": [_message(message) for message in messages_of(rollout.calls, index)],
     }
+
+
+def _message(message: Message) -> dict[str, Any]:
+    """Every call repeats its whole conversation, so it names each image by its digest."""
+    parts = [
+        {"type": "text", "text": p} if isinstance(p, str) else {"type": "image", "image": p.digest}
+        for p in message.parts()
+    ]
+    return replace(message, images=(), image_offsets=()).as_openai() | ({"content": parts} if message.images else {})

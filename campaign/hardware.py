@@ -55,8 +55,8 @@ def learner_bytes(settings: Campaign, shape: Shape) -> float:
     learner, trained = settings.learner, 1 + (settings.algorithm == "ppo")
     if learner.lora_rank:
         adapters = learner.lora_rank * shape.layers * (7 * shape.width + 2 * shape.query_width + 3 * shape.inner)
-        return trained * (2 * shape.parameters + 18 * adapters)
-    return shape.parameters * (18 * trained + 2 * bool(learner.kl))
+        return trained * (2 * shape.parameters + 18 * adapters) + 2 * shape.tower
+    return shape.parameters * (18 * trained + 2 * bool(learner.kl)) + 2 * shape.tower
 
 
 def lay_out(settings: Campaign, shape: Shape | None, hardware: Hardware, training: bool) -> Layout:
@@ -103,7 +103,7 @@ def _split(settings: Campaign, kind: str, shape: Shape, hardware: Hardware, want
     if kind == "embedded" or engine.servers:
         replicas, width = len(engine.servers) or 1, int(kind == "embedded")
     else:
-        fitting = (n for n in (1, 2, 4) if 2 * shape.parameters <= n * WEIGHT_SHARE * hardware.gpu_bytes)
+        fitting = (n for n in (1, 2, 4) if shape.weight_bytes <= n * WEIGHT_SHARE * hardware.gpu_bytes)
         width = engine.tensor_parallel or next(fitting, 8)
         replicas = max(1, (engine.gpus or gpus - wanted * training) // width)
         if engine.gpus and engine.gpus % width:
@@ -123,7 +123,7 @@ def describe(layout: Layout, settings: Campaign, shape: Shape, hardware: Hardwar
     def on(count: int, gpus: float) -> str:
         return f"{count} x {gpus:g} GPU of {hardware.gpu_bytes / GB:.0f} GB" if gpus else f"{count} on the CPU"
 
-    weights = "the learner's weights" if layout.shares_base else f"{2 * shape.parameters / GB:.1f} GB of weights"
+    weights = "the learner's weights" if layout.shares_base else f"{shape.weight_bytes / GB:.1f} GB of weights"
     cache = shape.cache_bytes(2) * context_length / GB
     where = f"{layout.replicas} running" if settings.engine.servers else on(layout.replicas, layout.engine_gpus)
     lines = [f"engine: {layout.engine}, {where}: {weights}, and {cache:.1f} GB of cache for each full context"]
@@ -135,7 +135,7 @@ def describe(layout: Layout, settings: Campaign, shape: Shape, hardware: Hardwar
             f"for a full context {kept:.1f} GB of activations, or {recomputed:.1f} GB with recomputation. "
             f"New weights travel by {layout.transfer}"
         )
-        beside = cache + 2 * shape.parameters / GB * (not layout.shares_base) if layout.learner_gpus < 1 else 0
+        beside = cache + shape.weight_bytes / GB * (not layout.shares_base) if layout.learner_gpus < 1 else 0
         if layout.learner_gpus and state + recomputed + beside > 0.85 * hardware.gpu_bytes / GB:
             lines.append("warning: a rollout that fills the context may not fit in the learner. Lower context_length")
     return lines

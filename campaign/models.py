@@ -32,7 +32,11 @@ def find_model(name: str, folder: Path) -> Path | str:
 
 
 def fetch_model(
-    source: Path | str, revision: str | None = None, context_length: int | None = None, precision: Precision = "auto"
+    source: Path | str,
+    revision: str | None = None,
+    context_length: int | None = None,
+    precision: Precision = "auto",
+    image_pixels: int | None = None,
 ) -> ModelFolder:
     if isinstance(source, str):
         path, name = _download(source, revision), source
@@ -50,6 +54,7 @@ def fetch_model(
         name,
         Shape.of(config),
         "" if source == path else str(source),
+        image_pixels,
     )
 
 

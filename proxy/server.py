@@ -43,7 +43,9 @@ async def _handle(
 ) -> web.StreamResponse:
     try:
         session = _authorise(sessions, request)
-        exchange = dialect(redact(await request.read(), session.secrets), session.sees)
+        read = partial(dialect, body := redact(await request.read(), session.secrets), session.sees)
+        # Decoding images here would hold up every other rollout.
+        exchange = await asyncio.to_thread(read) if session.sees and b"base64" in body else read()
         if counting:
             return _json({"input_tokens": session.count_tokens(exchange.chat)})
         pending = session.start(exchange.chat, request.headers)

@@ -22,7 +22,7 @@ from trees.records import Call, Shown, Tokens, as_tokens, images_of, messages_of
 from trees.shown import shared_length
 from trees.wire import record
 
-MAX_CALLS = 2000  # in one rollout
+MAX_CALLS, MAX_IMAGES_MB = 2000, 512  # in one rollout
 Whole = tuple[Tokens, tuple[Shown, ...], list[Message]]
 
 
@@ -66,6 +66,7 @@ class Session:
         self._marks: dict[int, Any] = {}  # of the calls whose tokens can be continued from
         self._tools: list[list[Tool]] = []  # of each call
         self._last: Whole = as_tokens([]), (), []
+        self._image_bytes: dict[str, int] = {}  # by digest
         self._pending: set[Pending] = set()
         self._closed, self._fault = False, ""
         self._waited = self._waited_until = 0.0
@@ -93,6 +94,10 @@ class Session:
             raise Refusal("this rollout has finished", 401)
         if len(self.calls) + len(self._pending) >= MAX_CALLS:
             raise Refusal(f"a rollout may make {MAX_CALLS} calls")
+        if sizes := {image.digest: len(image.data) for message in chat.messages for image in message.images}:
+            if sum((self._image_bytes | sizes).values()) > MAX_IMAGES_MB << 20:
+                raise Refusal(f"a rollout may have {MAX_IMAGES_MB} MB of images")
+            self._image_bytes |= sizes
         trace, messages = self._lineage.trace(chat.messages, chat.tools), list(chat.messages)
         for position, index in trace.intact.items():  # the harness may have left the reasoning out
             if reasoning := self.calls[index].reply.reasoning:

@@ -16,6 +16,7 @@ class Shape:
     key_width: int
     vocabulary: int
     tied: bool
+    tower: int = 0  # about how many weights encode images. They never train, and `parameters` leaves them out
 
     @classmethod
     def of(cls, config: dict[str, Any]) -> "Shape":
@@ -38,12 +39,18 @@ class Shape:
             heads * head,
             get("num_key_value_heads", default=heads) * head,
             get("vocab_size", default=1),
-            bool(text.get("tie_word_embeddings")),
+            bool(text.get("tie_word_embeddings", config.get("tie_word_embeddings"))),
+            _tower_weights(config.get("vision_config") or {}),
         )
 
     @property
     def parameters(self) -> int:
         return self.layers * self._layer_weights(self.all_inner) + self.vocabulary * self.width * (2 - self.tied)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the whole model, in 16 bits."""
+        return 2 * (self.parameters + self.tower)
 
     @property
     def span(self) -> float:
@@ -69,3 +76,9 @@ class Shape:
 
     def _layer_weights(self, inner: int) -> int:
         return self.width * (2 * self.query_width + 2 * self.key_width + 3 * inner)
+
+
+def _tower_weights(config: dict[str, Any]) -> int:
+    """Its blocks, and a third more for what joins them to the language model."""
+    layers, width = config.get("depth") or config.get("num_hidden_layers") or 12, config.get("hidden_size") or 0
+    return 4 * layers * width * (4 * width + 2 * (config.get("intermediate_size") or 4 * width)) // 3

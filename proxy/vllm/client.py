@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
 import numpy as np
@@ -17,8 +17,12 @@ import orjson
 
 from proxy.engine import Finish, Sample, SampleRequest
 from proxy.grammar import Grammars
+from proxy.vllm.images import image_fields
 from trees.errors import BadInput, Failure
 from trees.records import as_tokens
+
+if TYPE_CHECKING:
+    from trees.vision.lenses import Lens
 
 ADAPTER = "arborl"
 STREAM_INTERVAL = 8  # tokens
@@ -38,7 +42,9 @@ class Stream:
 
 
 class Vllm:
-    def __init__(self, url: str, tokenizer: Any, key: str = "", patience: float = 7200) -> None:
+    def __init__(
+        self, url: str, tokenizer: Any, key: str = "", patience: float = 7200, lens: "Lens | None" = None
+    ) -> None:
         """`url` is http://host:port, or unix:PATH."""
         self.url, self.version = url, 0
         socket = url.removeprefix("unix:") if url.startswith("unix:") else None
@@ -50,6 +56,7 @@ class Vllm:
             headers={"Authorization": f"Bearer {key}"} if key else {},
         )
         self._grammars, self._model = Grammars(tokenizer), ""
+        self._tokenizer, self._lens = tokenizer, lens
         self._reading: dict[str, asyncio.Task[None]] = {}
 
     async def close(self) -> None:
@@ -151,6 +158,9 @@ class Vllm:
             "structured_outputs": request.grammar and {"grammar": request.grammar},
         }
         fields = {"token_ids": request.prompt.tolist(), "sampling_params": sampling, "model": self._model or None}
+        if request.images:
+            assert self._lens
+            fields |= image_fields(request, self._lens, self._tokenizer)
         body, heard = aiohttp.JsonPayload(fields | {"stream": True}), time.monotonic()
         async with self._http.post("inference/v1/generate", data=body, allow_redirects=False) as response:
             await self._check(response)
@@ -159,6 +169,8 @@ class Vllm:
                     continue
                 if "error" in (chunk := orjson.loads(line[6:])):
                     raise Failure(f"vLLM failed in a reply: {chunk['error']}")
+                if request.images and not stream.last and chunk.get("prompt_token_ids") != request.prompt.tolist():
+                    raise Failure("vLLM did not give this prompt's images the tokens that we did. They need vLLM 0.36")
                 silence, heard = time.monotonic() - heard, time.monotonic()
                 stream.waited += silence if silence > STALL_SECONDS or not stream.ids else 0
                 for choice in chunk["choices"]:

@@ -20,9 +20,12 @@ LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM has kernels for
 TIED_TO_US = 'exec 3<&0; (cat <&3 >/dev/null; rm -rf "$0"; kill -9 0) & exec "$@" </dev/null'
 
 
-def flags_for(model: ModelFolder, tensor_parallel: int, lora_rank: int | None, routes: bool, nccl: bool) -> list[str]:
+def flags_for(
+    model: ModelFolder, tensor_parallel: int, lora_rank: int | None, routes: bool, nccl: bool, sees: bool = False
+) -> list[str]:
     flags = ["--enable-scale-out", "--logprobs-mode=processed_logprobs", "--generation-config=vllm"]
-    flags += ["--language-model-only"]  # we have no weights to send to a vision tower
+    # If we read a model as text only, we have no weights to send to its vision tower.
+    flags += ['--limit-mm-per-prompt={"video": 0}' if sees else "--language-model-only"]
     flags += ["--enable-prefix-caching", '--structured-outputs-config={"backend": "guidance"}']
     flags += [f"--max-model-len={model.context_length}", f"--tensor-parallel-size={tensor_parallel}"]
     flags += ["--disable-uvicorn-access-log", *([f"--dtype={model.precision}"] if model.precision != "auto" else [])]

@@ -29,15 +29,10 @@ from trees.records import images_of, messages_of, tokens_of
 from trees.vision import tower
 from trees.wire import pack, unpack
 
+pytestmark = pytest.mark.usefixtures("features")
 A, B, WIDE = picture(0), picture(1), picture(2, 70, 20)
 # What each rollout is shown, call by call. A and B take the same tokens, so only their pixels tell them apart.
 SCREENS = [[[A], [B]], [[A], [WIDE, A]], [[B], [B], []], [[], [WIDE]], [[]]]
-
-
-@pytest.fixture(autouse=True)
-def features(tmp_path, monkeypatch):
-    monkeypatch.setattr(tower, "FOLDER", tmp_path / "features")
-    return tower.FOLDER
 
 
 async def play(responder, number, screens):

@@ -1,5 +1,6 @@
 """Two ranks, sharded by FSDP2 over gloo, in a network of their own."""
 
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +13,16 @@ from learner import ranks
 from learner.building import load_trainer
 from learner.settings import LearnerSettings
 from learner.state import checkpoint_of
+from proxy.embedded.engine import EmbeddedEngine
 from tests.jobs import isolated
 from tests.learner.plain import Case, batch_for
+from tests.learner.test_images import gradient_error, sampled
 from tests.models import FAMILIES, save_tiny_model
 from tests.records import add_call, random_rollouts, rollout
+from tests.vision import save_vision_model
 from trees.model_folder import ModelFolder
+from trees.vision import tower
+from trees.wire import pack, unpack
 
 SETTINGS = LearnerSettings(pass_tokens=16, minibatches=2, kl=0.1)
 ONE_PATH = [rollout(i, add_call([], range(5, 30), [i + 3])) for i in (0, 1)]  # so the second rank is idle
@@ -45,13 +51,19 @@ def one_rank(rank, folder):
     short_of_memory = {"pass_tokens": 11 + rank, "recompute": bool(rank), "lora_rank": 4}
     assert max(Case(ppo=True, settings=short_of_memory).distances(UNEVEN)) < 1e-5
 
+    tower.FOLDER = folder / "features"
+    seeing, rollouts = ModelFolder(folder / "seeing", 2048, "float32"), unpack((folder / "rollouts").read_bytes())
+    assert gradient_error(seeing, rollouts, pass_tokens=25) < 1e-5
+
     model = ModelFolder(folder / "model", 512, "float32")
     trainer = load_trainer(model, folder / "by one", SETTINGS, 1.0, critic=True)
     train(trainer, 1)
     checkpoint_of(trainer, model).write(folder / "by two")
 
 
-def test_two_ranks_give_the_gradient_of_separate_sequences_and_share_checkpoints_with_one(tmp_path):
+def test_two_ranks_give_the_gradient_of_separate_sequences_and_share_checkpoints_with_one(tmp_path, features):
+    seeing = save_vision_model(tmp_path / "seeing", "qwen3_vl")
+    (tmp_path / "rollouts").write_bytes(pack(asyncio.run(sampled(seeing, EmbeddedEngine.load(seeing, 2048)))))
     model = ModelFolder(save_tiny_model(tmp_path / "model"), 512, "float32")
     alone = load_trainer(model, None, SETTINGS, 1.0, critic=True)
     train(alone, 0)

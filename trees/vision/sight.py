@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from trees.errors import Failure
 from trees.forest import Forest
 from trees.records import Shown, Tokens
 from trees.vision.tower import Tower
@@ -32,7 +33,9 @@ class Sight:
             shown = images[int(forest.tokens[places[0]])]
             own, places = np.split(places, [len(shown.places)])
             if own[-1] >= first:
-                features.append(tower.features(shown.picture)[np.searchsorted(own, first) : len(own)])
+                if len(whole := tower.features(shown.picture)) != len(shown.places):
+                    raise Failure(f"{shown.picture} stands as {len(shown.places)} tokens, and encodes to {len(whole)}")
+                features.append(whole[np.searchsorted(own, first) : len(own)])
             if tower.lens.has_grid_positions:
                 (rows, columns), last, start = tower.lens.grid(shown.picture), own[-1], positions[0, own[0]]
                 positions[0, own] = start
