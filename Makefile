@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-chaos test-cluster test-vllm test-gpu setup
+.PHONY: demo test lint test-install test-chaos test-cluster test-vllm test-vision test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
@@ -30,6 +30,10 @@ test-cluster: .venv/dev
 # Against a real vLLM: the installed one, or the program that SERVE_VLLM names.
 test-vllm: .venv/dev
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_vllm.py
+
+# It downloads SmolVLM-256M.
+test-vision: .venv/dev
+	$(BIN)/pytest -q -s --timeout=1800 tests/long/test_vision.py
 
 test-gpu: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu
