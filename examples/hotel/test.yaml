@@ -1,17 +1,13 @@
 - id: hotel-test
-  task: I need a {room} in {city}. I will pay by {method}.
+  task: Please get me a hotel room in {city}.
   tools: tools.yaml
   variables:
-    city: [Paris, Tokyo]
-    room: [single, double, suite]
-    method: [card, cash, points]
+    city: [Paris, Tokyo, Vienna, Dublin, Sydney, Boston]
   steps:
     - call: search
       params: {city: "{city}"}
       reply: A room is free.
     - call: reserve
-      params: {room: "{room}"}
       reply: Reserved.
     - call: pay
-      params: {method: "{method}"}
       reply: Paid.

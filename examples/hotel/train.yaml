@@ -1,17 +1,13 @@
 - id: hotel-train
-  task: Book a {room} in {city}, and pay by {method}.
+  task: Book a room in {city}.
   tools: tools.yaml
   variables:
-    city: [Oslo, Lima, Rome, Cairo]
-    room: [single, double, suite]
-    method: [card, cash, points]
+    city: [Oslo, Lima, Rome, Cairo, Berlin, Madrid, London, Delhi]
   steps:
     - call: search
       params: {city: "{city}"}
       reply: A room is free.
     - call: reserve
-      params: {room: "{room}"}
       reply: Reserved.
     - call: pay
-      params: {method: "{method}"}
       reply: Paid.

@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -37,6 +38,10 @@ class Team:
         self.version, self.weights, self.served, self.ran = 0, [], [], []
         self.learning = self.overlapped = False
 
+    @cache  # noqa: B019
+    def size_of(self, step):
+        return len((update := self.ledger.update(step)).rollouts + update.replayed)
+
     async def pause(self, length=1):
         for _ in range(self.draws.randint(1, 4) * length):
             await asyncio.sleep(0)
@@ -55,7 +60,7 @@ class Team:
     async def roll_out(self, job):
         calls, reward = [], self.reward(job)
         for _ in range(2):
-            assert len(self.served) == sum(len(self.ledger.update(k + 1).rollouts) for k in range(self.version))
+            assert len(self.served) == sum(map(self.size_of, range(1, self.version + 1)))
             add_call(calls, [1], [2], version=self.version, dropped="fault" if reward is None else None)
             self.overlapped |= self.learning and job.split == "train"
             await self.pause(20 if int(job.task.id) % 2 else 1)
