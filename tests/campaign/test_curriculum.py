@@ -58,7 +58,7 @@ async def test_scaffolds_come_and_go_however_often_the_run_is_killed(tmp_path, s
 
     def reward(job):
         assert seen.setdefault(job.group, job.task) == job.task and not (job.split == "eval" and job.task.wrappers)
-        return skilled(lambda job: 1 + job.step // 7)(job)
+        return skilled(lambda job: 1 + max(0, job.step - 5) // 6)(job)
 
     while True:
         team = Team(ledger, draws.random(), draws.randint(60, 200) if seed else None, reward)
