@@ -35,7 +35,7 @@ def model_of(plan: Plan, revision: str | None = None) -> ModelFolder:
     settings = plan.settings
     if settings.engine.url:  # a hosted model has only a name
         return ModelFolder(Path(), settings.context_length or DEFAULT_CONTEXT, name=settings.model)
-    return fetch_model(plan.model, revision, settings.context_length, settings.dtype)
+    return fetch_model(plan.model, revision, settings.context_length, settings.dtype, settings.image_pixels)
 
 
 def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> None:

@@ -130,6 +130,7 @@ class Plan:
             "harness weights": [harness.weight for harness in self.harnesses],
             "learner.lora_rank": settings.learner.lora_rank,
             "rig, checklist.easy_first or checklist.tune_every": settings.adapts,
+            "image_pixels": settings.image_pixels,
             "warm_start": bool(settings.warm_start),
             "tasks": digest(*(task.id for task in self.tasks)),
             "eval_tasks": digest(*(task.id for task in self.eval_tasks)),

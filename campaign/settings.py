@@ -106,6 +106,7 @@ class Campaign(Section):
     temperature: float = Field(1.0, ge=0, le=100)
     max_new_tokens: int = Field(8192, ge=1, le=1 << 24)
     context_length: int | None = Field(None, ge=2, le=1 << 24)
+    image_pixels: int | None = Field(None, ge=1024)  # a larger image is shrunk. None is the model's own limit
     dtype: Annotated[Precision, AnyCase] = "auto"
     timeout: float | None = Field(None, gt=0)  # None takes the task's own, or else 900 seconds
     keep_rollouts: int = Field(200, ge=0)  # updates whose rollouts are kept
