@@ -45,6 +45,8 @@ def _call(rollout: Rollout, index: int) -> dict[str, Any]:
         "versions": call.versions.tolist(),
         "dropped": call.dropped,
         "parent": call.parent,
+        "turn": call.turn,
+        "withheld": call.withheld or None,
         "messages": [_message(message) for message in messages_of(rollout.calls, index)],
     }
 

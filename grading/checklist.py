@@ -163,7 +163,10 @@ def _stepwise(command: str, transcript: Sequence[Message], ends: Sequence[int]) 
         head -n $end {TRANSCRIPT} | bash -c {shlex.quote(command)} >&2
         case $? in 0) echo $end; exit ;; 126 | 127) exit ;; esac
     done; echo 0"""
-    lines = "".join(json.dumps(message.as_openai(), ensure_ascii=False) + "\n" for message in transcript)
+    lines = "".join(
+        json.dumps(message.as_openai() | {"content": message.content}, ensure_ascii=False) + "\n"
+        for message in transcript
+    )
     return Verifier("score", script, {TRANSCRIPT: lines.encode()})
 
 

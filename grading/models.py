@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from proxy.endpoint import Endpoint, EndpointError
 from proxy.hosted import OVERFLOW_SIGNS
-from trees.messages import Message
+from trees.messages import Message, openai_messages
 
 Shape = TypeVar("Shape", bound=BaseModel)
 ATTEMPTS = 3
@@ -53,7 +53,7 @@ class HostedModel(FrozenModel):
         self._endpoint, self._takes_schemas = endpoint, True
 
     async def write(self, messages: Sequence[Message], schema: dict[str, Any] | None = None, seed: int = 0) -> str:
-        request: dict[str, Any] = {"messages": [message.as_openai() for message in messages]}
+        request: dict[str, Any] = {"messages": openai_messages(messages)}
         if schema and self._takes_schemas:
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
         try:

@@ -85,7 +85,9 @@ async def score_once(
     if verifier.kind == "reward":
         command = f"exec {PYTHON} -I {SUPPORT}/call_reward.py {SUPPORT}/user/reward.py {verifier.command}"
         reply = transcript[-1].content if transcript else ""
-        stdin = json.dumps([json.loads(verifier.task), reply, [message.as_openai() for message in transcript]])
+        stdin = json.dumps(
+            [json.loads(verifier.task), reply, [one.as_openai() | {"content": one.content} for one in transcript]]
+        )
         support |= {"call_reward.py": inside("call_reward.py"), "user/reward.py": verifier.module}
     hosts = tuple(sandbox.settings.verifier_allow_hosts)
     job = Job(
