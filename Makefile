@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-chaos test-cluster test-vllm test-vision test-gpu setup
+.PHONY: demo test lint test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
@@ -26,6 +26,10 @@ test-chaos: .venv/dev
 test-cluster: .venv/dev
 	scripts/system-packages sshd:openssh-server rsync:rsync
 	$(BIN)/pytest -q --timeout=1800 tests/long/test_cluster.py
+
+# On public dialogues, in the files that TAU_BENCH and CM2_SAMPLE name.
+test-dialogues: .venv/dev
+	$(BIN)/pytest -q -s tests/long/test_dialogues.py
 
 # Against a real vLLM: the installed one, or the program that SERVE_VLLM names.
 test-vllm: .venv/dev

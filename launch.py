@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from campaign.labelling.commands import app as checklist
 from trees.errors import BadInput, Failure
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(checklist, name="checklist")
 
 INTERRUPTED = 130  # what typer makes of Ctrl-C
 

@@ -1,4 +1,4 @@
-"""pass@k: the chance that at least one of k rollouts of a task gets the full reward."""
+"""The chance that, of k rollouts of a task, at least one gets the full reward (pass@k), or all do (pass^k)."""
 
 from collections.abc import Sequence
 from math import comb, sqrt
@@ -7,6 +7,7 @@ from statistics import fmean
 from pydantic import BaseModel
 
 FULL_REWARD = 1 - 1e-6
+MOST_K = 32
 Z = 1.96  # for an interval of 95%
 
 
@@ -22,6 +23,15 @@ def pass_rates(rewards: Sequence[Sequence[float]]) -> list[PassRate]:
     counts = [(len(own), sum(reward < FULL_REWARD for reward in own)) for own in rewards]
     most = max((samples for samples, _ in counts), default=0)
     return [_pass_rate(counts, k) for k in sorted({min(most, 1 << power) for power in range(11)} - {0})]
+
+
+def all_pass_rates(rewards: Sequence[Sequence[float]]) -> list[tuple[float, int]]:
+    """pass^k for k = 1, 2, 3 and so on: the mean of C(c, k) / C(n, k), and over how many tasks with k rollouts."""
+    counts, rates = [(len(own), sum(reward >= FULL_REWARD for reward in own)) for own in rewards], []
+    for k in range(1, min(MOST_K, max(samples for samples, _ in counts)) + 1):
+        chances = [comb(passed, k) / comb(samples, k) for samples, passed in counts if samples >= k]
+        rates.append((fmean(chances), len(chances)))
+    return rates
 
 
 def _pass_rate(counts: Sequence[tuple[int, int]], k: int) -> PassRate:

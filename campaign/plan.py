@@ -12,6 +12,8 @@ from typing import Any
 
 from campaign.file import CampaignFile
 from campaign.harnesses import read_harnesses, read_servers
+from campaign.labelling.changes import changed
+from campaign.labelling.tuner import require_optuna
 from campaign.ledger import Ledger
 from campaign.models import find_model
 from campaign.settings import Campaign
@@ -174,6 +176,7 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     paths = settings.tasks, settings.eval_tasks, settings.warm_start and settings.warm_start.tasks
     options = reward, skipped if settings.skip_unsupported else None, bool(settings.checklist.file)
     tasks, eval_tasks, warm_tasks = fitted(file, *(read_tasks(path, *options) if path else [] for path in paths))
+    tasks, eval_tasks, warm_tasks = changed(settings.tuning, tasks, eval_tasks, warm_tasks)
     # A solution with files of its own cannot be played as one command.
     warm_tasks = [task for task in warm_tasks if task.actions or (task.solution and not task.solution.files)]
     harnesses, servers = read_harnesses(file), read_servers(file)
@@ -208,6 +211,12 @@ def _check_fit(plan: Plan, file: CampaignFile) -> None:
         raise file.error(("gigpo", "process_reward"), "it needs a judge, and algorithm: gigpo")
     if settings.checklist.level != "rollout" and settings.algorithm != "grpo":
         raise file.error(("checklist", "level"), f"{settings.algorithm} has advantages of its own. This is for grpo")
+    if settings.checklist.tune_every and plan.tasks:
+        with file.blaming("checklist", "tune_every"):
+            require_optuna()
+        if not any(task.has_own_score and any(turn.items for turn in task.turns) for task in plan.tasks):
+            cause = "no training task has both a checklist and a score of its own to tune it against"
+            raise file.error(("checklist", "tune_every"), cause)
     if settings.replay and not settings.max_staleness:
         raise file.error(
             ("replay",), "a rollout is one update older when it trains again, so max_staleness must be 1 or more"

@@ -1,0 +1,1 @@
+"""`arborl checklist`: write checklists for recorded dialogues, and improve them in the light of known outcomes."""
