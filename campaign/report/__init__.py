@@ -20,7 +20,7 @@ PAGE = """<!doctype html>
 
 def report_html(ledger: Ledger) -> str:
     here = Path(__file__).parent
-    script = "".join((here / name).read_text("utf-8") for name in ("charts.js", "rollouts.js", "page.js"))
+    script = "".join((here / name).read_text("utf-8") for name in ("charts.js", "rollouts.js", "tables.js", "page.js"))
     data = orjson.dumps(contents(ledger)).decode().replace("<", "\\u003c")
     digest = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return PAGE % (digest, (here / "page.css").read_text("utf-8"), data, script)

@@ -51,12 +51,12 @@ function legend(series) {
     el("span", {}, el("i", { style: `background:${one.colour};opacity:${one.faint ? 0.35 : 1}` }), one.name)));
 }
 
-function chart(title, series, { wide = false, empty = "None." } = {}) {
+function chart(title, series, { wide = false, empty = "None.", unit = "update", top = -Infinity } = {}) {
   const points = series.flatMap((one) => one.points);
   if (!points.length) return el("figure", {}, el("h3", {}, title), el("p", { class: "quiet" }, empty));
   const [width, height, left, bottom] = [wide ? 760 : 370, wide ? 230 : 160, 40, 20];
-  const values = points.map((point) => point[1]), low = Math.min(0, ...values);
-  const ys = ticks(low, Math.max(...values) > low ? Math.max(...values) : low + 1);
+  const values = points.map((point) => point[1]), low = Math.min(0, ...values), high = Math.max(top, ...values);
+  const ys = ticks(low, high > low ? high : low + 1);
   const lastStep = Math.max(1, ...points.map((point) => point[0]));
   const x = (step) => left + (step / lastStep) * (width - left - 12);
   const y = (value) => 8 + (1 - (value - ys[0]) / (ys.at(-1) - ys[0])) * (height - bottom - 8);
@@ -69,7 +69,7 @@ function chart(title, series, { wide = false, empty = "None." } = {}) {
     series.map((one) => el("g", { opacity: one.faint ? 0.35 : 1 },
       el("path", { d: "M" + one.points.map(([a, b]) => `${x(a)},${y(b)}`).join("L"), stroke: one.colour, fill: "none", "stroke-width": one.dots ? 2.5 : 1.5 }),
       one.points.map(([a, b]) => el("circle", { cx: x(a), cy: y(b), r: one.dots ? 4 : 2.5, fill: one.dots || one.points.length < 2 ? one.colour : "transparent" },
-        el("title", {}, `${one.name} at update ${figure(a)}: ${figure(b)}`))))));
+        el("title", {}, `${one.name} at ${unit} ${figure(a)}: ${figure(b)}`))))));
   return el("figure", wide ? { class: "wide" } : {}, el("h3", {}, title), drawing, legend(series));
 }
 

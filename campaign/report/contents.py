@@ -8,6 +8,7 @@ import numpy as np
 from campaign.export import settled
 from campaign.ledger import Ledger
 from campaign.metrics import scalars_of
+from campaign.report.tables import item_table, rig_table
 from campaign.status import status
 from trees.messages import Message
 from trees.records import Call, Rollout
@@ -20,8 +21,11 @@ BUDGET = 8_000_000  # characters of transcripts
 def contents(ledger: Ledger) -> dict[str, Any]:
     now, texts = status(ledger), Texts()
     updates, evaluations = list(map(ledger.update, range(1, now["step"] + 1))), ledger.evaluations()
-    steps = sorted(set(np.linspace(1, now["step"] + 1, STEPS).astype(int).tolist()), reverse=True)
-    places: list[Any] = [("train", step) for step in steps]
+    rigger = rig_table(ledger.lineups(), texts.add)
+    is_search = next(ledger.folder.glob("rollouts/rig-*"), None) is not None  # `arborl rig`, with rounds and no updates
+    last = max((row["step"] for row in rigger["steps"]), default=0) if is_search else now["step"]
+    steps = sorted(set(np.linspace(1, last + 1, STEPS).astype(int).tolist()), reverse=True)
+    places: list[Any] = [("rig" if is_search else "train", step) for step in steps]
     places[1:1] = [("eval", step) for step in sorted({max(evaluations, default=0), 0}, reverse=True)]
     listed = [[list(ids) for _, ids in groupby(ledger.rollout_ids(*place), _group_of)] for place in places]
     groups = []
@@ -35,6 +39,9 @@ def contents(ledger: Ledger) -> dict[str, Any]:
         "status": now,
         "updates": [scalars_of(update) | {"step": update.step} for update in updates],
         "evaluations": [scalars_of(result) | {"step": step} for step, result in evaluations.items()],
+        "items": item_table(updates or list(evaluations.values())),
+        "rigger": rigger,
+        "is_search": is_search,
         "groups": sorted(groups, key=lambda group: (-group[0]["step"], group[0]["split"] == "train")),
         "texts": list(texts.numbers),
     }
@@ -59,10 +66,11 @@ def _group_of(rollout_id: str) -> list[str]:
 
 
 def _rollout(rollout: Rollout, texts: Texts) -> dict[str, Any]:
-    names = ("id", "task", "harness", "group", "split", "step", "outcome", "reward", "detail", "seconds")
+    names = ("id", "task", "harness", "group", "split", "step", "outcome", "reward", "completion", "detail", "seconds")
     return {name: getattr(rollout, name) for name in names} | {
         "calls": [_call(call, texts) for call in rollout.calls[:CALLS]],
         "more_calls": max(0, len(rollout.calls) - CALLS),
+        "variant": texts.add(rollout.variant),
         "verifier": texts.add(rollout.verifier_output),
         "output": texts.add(rollout.harness_output),
     }
@@ -74,6 +82,7 @@ def _call(call: Call, texts: Texts) -> dict[str, Any]:
     return {
         "parent": call.parent,
         "dropped": call.dropped,
+        "withheld": call.withheld,
         "tokens": [call.shared_tokens, len(call.new_tokens), len(call.output_ids)],
         "versions": sorted(set(call.versions.tolist())),
         "logprobs": logprobs,

@@ -1,5 +1,9 @@
 // The browser of rollouts: a list of groups, and two siblings side by side.
 
+function look(call) {
+  return (call.dropped ? "dropped" : "trained") + (call.withheld ? " withheld" : "");
+}
+
 // Each call lies one step right of its parent. A second child, or a new root, takes a new lane.
 function tree(calls, open) {
   const places = [], continued = new Set();
@@ -12,14 +16,17 @@ function tree(calls, open) {
   const at = (i) => places[i].map((n) => 14 + 32 * n), width = 32 * Math.max(1, ...places.map((place) => place[0] + 1));
   return el("div", { class: "tree" }, el("svg", { width, height: 32 * Math.max(1, lanes) - 4 },
     calls.map((call, i) => call.parent !== null && el("path", { d: `M${at(call.parent)}V${at(i)[1]}H${at(i)[0]}` })),
-    calls.map((call, i) => el("g", { class: call.dropped ? "dropped" : "trained", click: () => open(i) },
+    calls.map((call, i) => el("g", { class: look(call), click: () => open(i) },
       el("circle", { cx: at(i)[0], cy: at(i)[1], r: 11 }),
       el("text", { x: at(i)[0], y: at(i)[1] + 4, "text-anchor": "middle" }, String(i))))));
 }
 
+const USES = { train: "trained", eval: "held out", rig: "a trial of the rigger's" };
+const WITHHELD = { blocked: "withheld from the harness: a contract blocked it", turn: "withheld from the harness: the user's next turn answered it" };
+
 function callView(call, i, rollout, texts) {
   const [shared, added, sampled] = call.tokens;
-  const use = call.dropped ? `not trained: ${call.dropped.replaceAll("_", " ")}` : rollout.split === "eval" ? "held out" : "trained";
+  const use = call.dropped ? `not trained: ${call.dropped.replaceAll("_", " ")}` : USES[rollout.split];
   const messages = call.messages.map(([role, text]) => texts[text].length > 600
     ? el("details", {}, el("summary", {}, `${role}: ${texts[text].slice(0, 70)}`), el("pre", {}, texts[text]))
     : el("pre", {}, el("b", {}, `${role} `), texts[text]));
@@ -28,8 +35,8 @@ function callView(call, i, rollout, texts) {
     el("h4", {}, `call ${i}: ${shared} tokens shared, ${added} new, ${sampled} sampled by version ${call.versions.join(" and ") || "none"}`),
     opening.length ? el("details", {}, el("summary", {}, `${opening.length} earlier in the prompt`), opening) : "",
     messages,
-    el("div", { class: `reply ${call.dropped ? "dropped" : "trained"}` },
-      el("b", {}, use), el("pre", {}, texts[call.reply]),
+    el("div", { class: `reply ${look(call)}` },
+      el("b", {}, call.withheld ? `${use}, ${WITHHELD[call.withheld] ?? "withheld"}` : use), el("pre", {}, texts[call.reply]),
       el("div", { class: "tokens" }, call.logprobs.map((logprob) =>
         el("i", { title: `log-probability ${logprob}`, style: `opacity:${1 - 0.85 * Math.exp(logprob)}` })))));
 }
@@ -37,7 +44,9 @@ function callView(call, i, rollout, texts) {
 function rolloutView(rollout, texts) {
   const calls = rollout.calls.map((call, i) => callView(call, i, rollout, texts));
   return [
-    el("p", {}, el("strong", {}, `reward ${figure(rollout.reward)}`), ` ${rollout.id}, ${rollout.outcome}, ${figure(rollout.seconds)} s. ${rollout.detail}`),
+    el("p", {}, el("strong", {}, `reward ${figure(rollout.reward)}`), rollout.completion !== null && `, completion ${figure(rollout.completion)}.`,
+      ` ${rollout.id}, ${rollout.outcome}, ${figure(rollout.seconds)} s. ${rollout.detail}`),
+    texts[rollout.variant] && el("details", { class: "variant" }, el("summary", {}, `variant: ${texts[rollout.variant].slice(0, 70)}`), el("pre", {}, texts[rollout.variant])),
     tree(rollout.calls, (i) => calls[i].scrollIntoView({ block: "nearest", behavior: "smooth" })),
     ...calls,
     rollout.more_calls ? el("p", { class: "quiet" }, `${rollout.more_calls} more calls. \`arborl show\` has them all.`) : "",
@@ -60,7 +69,8 @@ function browser(groups, texts) {
   if (!groups.length) return el("p", { class: "quiet" }, "No rollouts yet.");
   const pair = el("div", { class: "pair" });
   const buttons = groups.map(([first, ...rest], i) => el("button", { click: () => show(i) },
-    el("b", {}, first.split === "eval" ? `held out at ${first.step}` : `update ${first.step}`), ` ${first.harness}`, el("br", {}), first.task));
+    el("b", {}, `${{ eval: "held out at", rig: "round", train: "update" }[first.split]} ${first.step}`), ` ${first.harness}`, el("br", {}),
+    first.task, texts[first.variant] && ", a variant"));
   function show(chosen) {
     const group = groups[chosen], order = [...group.keys()].sort((a, b) => (group[b].reward ?? -Infinity) - (group[a].reward ?? -Infinity));
     buttons.forEach((button, i) => button.setAttribute("aria-pressed", i === chosen));
