@@ -66,6 +66,8 @@ class ItemFields(Spelt):
 
 def read_items(document: Document, value: Any, key: Key, is_last_turn: bool = True) -> tuple[Item, ...]:
     """The checklist of one turn, with its weights made to sum to 1."""
+    if not isinstance(value, list):
+        raise document.error(key, "it should be a list of items" + ", and is empty" * (value is None))
     if len(given := document.read(list[ItemFields], value, key)) > MAX_ITEMS:
         raise document.error(key, f"a turn may have {MAX_ITEMS} items")
     ids = [fields.id or str(number) for number, fields in enumerate(given, 1)]
@@ -83,7 +85,9 @@ def read_items(document: Document, value: Any, key: Key, is_last_turn: bool = Tr
             raise document.error((*key, i), "verify runs only at the end, so it cannot hold back the next turn")
         for need in one.dependence:
             if need not in ids:
-                raise document.error((*key, i, "dependence"), f"no item has the id {need!r}{suggestion(need, ids)}")
+                alike = (f". Did you mean {name}?" for name in ids if name.casefold() == need.casefold())
+                hint = next(alike, "") or suggestion(need, ids)
+                raise document.error((*key, i, "dependence"), f"no item has the id {need!r}{hint}")
             if need in in_workspace and not one.verify:
                 raise document.error((*key, i, "dependence"), f"{need} is known only at the end, too late for this")
         question = one.question or one.call or one.command or one.verify or ""

@@ -11,7 +11,7 @@ from pydantic import Field
 from campaign.documents import Document
 from campaign.tasks.checklists import read_items
 from campaign.tasks.task import Spelt, Task, read_fields
-from campaign.tasks.tools import guessed_tools, read_tools
+from campaign.tasks.tools import NAME, guessed_tools, read_tools
 from grading.checklist import Item, UserTurn
 from proxy.chat import Refusal
 from proxy.dialects.chat_completions import WireMessage
@@ -129,5 +129,7 @@ def _recorded(document: Document, messages: list[Message]) -> Iterator[Recorded]
             yield Recorded(Action(call.name, arguments), message.content)
         elif waiting:
             raise document.error(("messages", i), f"the call of {waiting[0].name} before this has no result")
+        elif odd := next((call for call in message.tool_calls if not NAME.fullmatch(call.name)), None):
+            raise document.error(("messages", i), f"{odd.name!r:.60} is no tool's name: letters, digits, _, - and .")
         else:
             waiting = list(message.tool_calls)

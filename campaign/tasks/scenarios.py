@@ -64,8 +64,9 @@ def is_file(path: Path) -> bool:
 
 def read_file(path: Path) -> Iterator[tuple[str, Task]]:
     """Each task, with the place of its scenario."""
-    document = read_document(path)
-    listed = enumerate(document.value) if isinstance(document.value, list) else [(0, document.value or {})]
+    if (document := read_document(path)).value is None:
+        raise document.error((), "the file is empty")
+    listed = enumerate(document.value) if isinstance(document.value, list) else [(0, document.value)]
     for number, value in listed:
         key = (number,) if isinstance(document.value, list) else ()
         fields = document.read(ScenarioFields, value, key)

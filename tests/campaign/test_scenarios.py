@@ -87,6 +87,7 @@ def test_a_bad_scenario_is_refused_with_its_line(tmp_path, old, new, line, cause
         ("- {desc: x, weight: 1}\n- {desc: y}", 2, "every item a weight"),
         ("- desc: x\n  weight: -1", 2, "greater than"),
         ("- {desc: x, wieght: 1}", 1, "wieght: unknown key"),
+        ("- {id: ABC, desc: x}\n- {desc: y, needs: abc}", 2, "Did you mean ABC"),
         ("- {id: a}", 1, "needs a question"),
         ("nobody:\n  - x", 1, "no task has this id"),
     ],
@@ -138,6 +139,7 @@ def test_a_dialogue_becomes_a_task_with_its_turns_tools_and_replies(tmp_path):
     )
     for change, cause in [
         ({"checklists": []}, "no checklists"),
+        ({"messages": [*messages[:2], used | {"tool_calls": [{"function": {"name": ""}}]}]}, "no tool's name"),
         ({"checklists": [[item]]}, "each of the 2 turns"),
         ({"messages": messages[:3] + messages[4:]}, "messages.3: the call of f before this has no result"),
     ]:
