@@ -16,7 +16,8 @@ app = typer.Typer(help="Write checklists for recorded dialogues, and improve the
 
 CONCURRENCY = 16
 _MODEL = typer.Option(help="Its name at --url. With no URL, a hub name or a folder.")
-Model, MaybeModel = Annotated[str, _MODEL], Annotated[str | None, _MODEL]
+Model = Annotated[str, _MODEL]
+MaybeModel = Annotated[str | None, _MODEL]
 Url = Annotated[str | None, typer.Option(help="An OpenAI-compatible endpoint, up to and including /v1.")]
 KeyName = Annotated[str | None, typer.Option(help="The variable that holds its key.")]
 Concurrency = Annotated[int, typer.Option(min=1, max=1024)]
