@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from campaign.labelling.commands import app as checklist
+from campaign.skills.commands import app as skills
 from trees.errors import BadInput, Failure
 
 app = typer.Typer(
@@ -19,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(checklist, name="checklist")
+app.add_typer(skills, name="skills")
 
 INTERRUPTED = 130  # what typer makes of Ctrl-C
 
@@ -68,6 +70,19 @@ def rig(campaign: CampaignPath, overrides: Overrides = None) -> None:
     from campaign.plan import read_plan
 
     run_campaign(read_plan(read_campaign(campaign, overrides or []), "rig"), training=False)
+
+
+@skills.command()
+def compare(campaign: CampaignPath, overrides: Overrides = None) -> None:
+    """Score `model` on `eval_tasks` without the notes in `skills`, and with them."""
+    from actors.job import run_campaign
+    from campaign.file import read_campaign
+    from campaign.plan import read_plan
+    from campaign.skills import comparison
+
+    if not (file := read_campaign(campaign, overrides or [])).settings.skills:
+        raise file.error(("skills",), "this is required: a bank, as `arborl skills extract` writes it")
+    print(comparison.compare(read_plan(file, "eval"), lambda plan: run_campaign(plan, training=False)))
 
 
 @app.command()

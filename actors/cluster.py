@@ -13,6 +13,8 @@ from typing import Any
 
 # Ray puts the current folder on its workers' path. It must be ours, or a user's trees.py would shadow our trees/.
 PACKAGES = Path(__file__).parent.parent
+# One for the process, since Ray keeps the first that it reads, and would send that to each later private Ray.
+TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -52,7 +54,7 @@ def _start_private(stack: ExitStack) -> None:
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
+        RAY_AUTH_TOKEN=TOKEN,
     )
     try:
         # Ray starts a worker for each CPU that it is told of. Our actors claim none.

@@ -36,8 +36,6 @@ def _session() -> Iterator[None]:
         with redirect_stdout(sys.stderr), ray_session():  # Ray prints a worker's death, where the table belongs
             yield
     finally:
-        if raylet := sys.modules.get("ray._raylet"):  # it keeps this Ray's token, and would send it to the next
-            raylet.AuthenticationTokenLoader.instance().reset_cache()
         _busy.release()
 
 

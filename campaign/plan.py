@@ -17,6 +17,7 @@ from campaign.labelling.tuner import require_optuna
 from campaign.ledger import Ledger
 from campaign.models import find_model
 from campaign.settings import Campaign
+from campaign.skills.bank import Bank, read_bank
 from campaign.tasks.find import read_tasks
 from campaign.tasks.fitting import fitted
 from campaign.tasks.native import read_reward
@@ -68,6 +69,7 @@ class Plan:
     warm_tasks: list[Task] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # why, for each unsupported task
     rigging: bool = False  # this is `arborl rig`
+    skills: Bank | None = None
     _epoch: tuple[int, list[Task]] = field(default=(-1, []), repr=False)
 
     def training(self, step: int) -> list[Assignment]:
@@ -98,6 +100,7 @@ class Plan:
         """An evaluation has the task with no wrappers, and scores it by its own verifier if it has one."""
         settings, group, shaped = self.settings, f"{split}-{step}-{number}", split != "eval"
         stack = [*load(task.wrappers), *load(variant), *settings.wrappers] if shaped else []
+        task = self.skills.brief(task) if self.skills else task
         by_steps = split == "train" and settings.algorithm == "gigpo"
         rest = (
             *(replace(task, wrappers=dump(stack)), harness, self.timeout(task), settings.seed, self.servers),
@@ -141,6 +144,7 @@ class Plan:
     def evaluation_digest(self) -> str:
         """Of everything but the model that a score depends on."""
         limits = self.settings.model_dump(include={"max_new_tokens", "context_length", "dtype", "timeout"})
+        limits |= {"skills": self.skills.digest} if self.skills else {}
         judge = self.settings.judge and self.settings.judge.model
         return digest(pack([self.eval_tasks, self.harnesses, self.servers, limits, judge]).decode("latin-1"))
 
@@ -181,6 +185,7 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     warm_tasks = [task for task in warm_tasks if task.actions or (task.solution and not task.solution.files)]
     harnesses, servers = read_harnesses(file), read_servers(file)
     plan = Plan(settings, model, harnesses, tasks, eval_tasks, servers, warm_tasks, skipped, purpose == "rig")
+    plan.skills = read_bank(settings.skills, {task.id for task in eval_tasks}) if settings.skills else None
     _check_fit(plan, file)
     return plan
 

@@ -90,6 +90,7 @@ class Campaign(Section):
     wrappers: Stack = Field(default_factory=list)  # around every training task
     variants: Path | None = None  # wrappers by task id, as `arborl rig` writes them
     tuning: Annotated[list[Path], OneOrMany] = Field(default_factory=list)  # from `arborl checklist tune` and `merge`
+    skills: Path | None = None  # notes for the prompts, as `arborl skills extract` writes them
 
     eval_tasks: Path | None = None
     eval_samples: int = Field(1, ge=1, le=1024)
