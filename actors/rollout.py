@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from actors.base import Actor
+from actors.devices import RemotePool
 from actors.messages import Assignment, Batch, BatchCounts, Episode, Handle, Recipe, Score, Summary, message
 from actors.proxy import RemoteRecorder
+from campaign.devices import devices_of
 from campaign.episodes import run_episodes
 from campaign.hardware import node_slots
 from campaign.ledger import Ledger
@@ -26,9 +28,10 @@ from trees.errors import Failure
 
 
 class SandboxActor(Actor):
-    def __init__(self, setup: Setup, proxy: Handle) -> None:
+    def __init__(self, setup: Setup, proxy: Handle, devices: Handle | None = None) -> None:
         super().__init__(setup)
-        self._supplies, self._proxy = setup.supplies(), RemoteRecorder(proxy)
+        pools = {name: RemotePool(devices, name, own) for name, own in devices_of(self.settings).items() if devices}
+        self._supplies, self._proxy = setup.supplies(pools), RemoteRecorder(proxy)
         self._sandbox = self._supplies.sandbox
 
     @message

@@ -12,10 +12,12 @@ from typing import Any
 import ray
 from ray.autoscaler.sdk import request_resources
 
+from actors.devices import DevicePool
 from actors.messages import Assignment, Handle, Lost, Summary
 from actors.placement import MOST_FAULTS, RESOURCE, Station, choose, in_use, wanted_nodes
 from actors.proxy import ProxyActor
 from actors.rollout import RewardActor, SandboxActor, TreeAssembler
+from campaign.devices import devices_of
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
@@ -36,20 +38,25 @@ class Stations:
         self._plan, self._setup, self._spawn, self._engines, self._progress = plan, setup, spawn, engines, progress
         self._here, self._ledger = ray.get_runtime_context().get_node_id(), Ledger(setup.settings.run_dir)
         self.assembler = spawn(TreeAssembler, node=self._here)  # it makes the batches too
+        self._devices = spawn(DevicePool, node=self._here) if devices_of(setup.settings) else None
         self.limit = 0  # on all stations together. The engines' caches set it, once they have started
         self._stations: dict[str, Station] = {}
         self._line: list[tuple[int, int, Image | None, asyncio.Future[Station]]] = []
         self._arrivals = count()
 
     async def run(self) -> None:
-        """An autoscaler is asked for sandbox nodes for as long as this runs."""
-        if not (nodes := self._setup.settings.sandbox.nodes):
-            return await self._follow_nodes()
-        request_resources(bundles=[{RESOURCE: 1}] * nodes)
+        """An autoscaler is asked for sandbox nodes, and devices are kept, for as long as this runs."""
+        if nodes := self._setup.settings.sandbox.nodes:
+            request_resources(bundles=[{RESOURCE: 1}] * nodes)
         try:
-            return await self._follow_nodes()
+            if self._devices:
+                await self._devices.ask("start")
+            await self._follow_nodes()
         finally:
-            request_resources(bundles=[])
+            if nodes:
+                request_resources(bundles=[])
+            if self._devices:
+                await self._devices.ask("close")
 
     async def _follow_nodes(self) -> None:
         async with asyncio.TaskGroup() as keepers:
@@ -108,7 +115,7 @@ class Stations:
         reward = self._spawn(RewardActor, **place)
         proxy = self._spawn(ProxyActor, self._engines, reward, **place)
         assembler = self.assembler if node == self._here else self._spawn(TreeAssembler, **place)
-        return Station(node, proxy, self._spawn(SandboxActor, proxy, **place), reward, assembler)
+        return Station(node, proxy, self._spawn(SandboxActor, proxy, self._devices, **place), reward, assembler)
 
     async def _keep(self, station: Station, late: bool) -> None:
         """Start the station, and say when an actor dies. Ray restarts it, and it takes up its own work."""

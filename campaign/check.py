@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from campaign.devices import local_pools
 from campaign.hardware import describe, lay_out, local_hardware, local_slots
 from campaign.opening import model_of
 from campaign.plan import Plan
@@ -45,7 +46,10 @@ async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
     await sandbox.require(plan.needs_images(), plan.installs())
     say(f"ok: the sandbox, by {sandbox.settings.backend}{' and docker' * plan.needs_images()}")
     tried = random.Random(settings.seed).sample(tasks, sample) if sample and sample < len(tasks) else tasks
-    problems = await task_problems(tried, sandbox, plan) + await server_problems(plan, sandbox)
+    async with local_pools(settings, "check") as pools:
+        problems = await task_problems(tried, Supplies(sandbox, pools=pools), plan) + await server_problems(
+            plan, sandbox
+        )
     for problem in problems:
         say(f"problem: {problem}")
     if not problems:
@@ -72,7 +76,7 @@ async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
         raise BadInput(f"mcp_servers: {broken[0]}")
     solvable = [task for task in plan.tasks if (task.solution and task.verifier) or task.world]
     tried = random.Random(plan.settings.seed).sample(solvable, min(TRIED_FIRST, len(solvable)))
-    problems = await task_problems(tried, sandbox, plan)
+    problems = await task_problems(tried, Supplies(sandbox), plan)
     if 2 * len(problems) > len(tried):
         raise BadInput(
             f"{plan.settings.tasks}: {len(problems)} of the {len(tried)} tasks tried cannot be trained on. "
@@ -82,14 +86,14 @@ async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
         say(f"problem: {problem}")
 
 
-async def task_problems(tasks: Sequence[Task], sandbox: Sandbox, plan: Plan) -> list[str]:
-    slots = local_slots(sandbox.settings)
+async def task_problems(tasks: Sequence[Task], supplies: Supplies, plan: Plan) -> list[str]:
+    sandbox, slots = supplies.sandbox, local_slots(supplies.sandbox.settings)
 
     async def one(task: Task) -> str | None:
         async with slots:
             try:
                 problem = await _task_problem(task, sandbox, plan.timeout(task)) or await _world_problem(
-                    task, sandbox, plan
+                    task, supplies, plan
                 )
             except (SandboxFault, WorldFault) as fault:
                 problem = str(fault)
@@ -124,20 +128,20 @@ async def _task_problem(task: Task, sandbox: Sandbox, timeout: float) -> str | N
     return None
 
 
-async def _world_problem(task: Task, sandbox: Sandbox, plan: Plan) -> str | None:
+async def _world_problem(task: Task, supplies: Supplies, plan: Plan) -> str | None:
     """Its wrappers must leave something to do. Simulated tools were checked as they were read."""
-    own = task.world and task.world.kind in ("gymnasium", "bridge")
+    own = task.world and (task.world.kind in ("gymnasium", "bridge") or task.world.name in supplies.pools)
     if not own and (task.world or not task.wrappers):
         return None
     seed = task.world.seed or 0 if task.world else 0
     async with closing(
-        world_of(task, load(task.wrappers) if task.id in plan.by_id else [], plan.by_id, Supplies(sandbox))
+        world_of(task, load(task.wrappers) if task.id in plan.by_id else [], plan.by_id, supplies)
     ) as world:
         await world.reset(seed)
         if (idle := await world.evaluate()) >= 1:
             return "it is solved already: an agent that does nothing scores 1"
     if own and task.actions:
-        async with closing(world_of(task, [], {}, Supplies(sandbox))) as world:
+        async with closing(world_of(task, [], {}, supplies)) as world:
             await world.reset(seed)
             said = [(await world.step(action.among(world.tools()))).observation.text for action in task.actions]
             if (solved := await world.evaluate()) <= idle:
@@ -200,11 +204,11 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
         engine = EmbeddedEngine.load(setup.model, settings.engine.cache_tokens)
         say(f"ok: the model, on {engine.sampler.policy.device}, with a context of {setup.model.context_length}")
     task = (plan.tasks + plan.eval_tasks)[0]
-    async with setup.recorder(engine) as proxy:
+    async with setup.recorder(engine) as proxy, local_pools(settings, "check") as pools:
         for harness in plan.harnesses:
             (assignment,) = plan.group("eval", 0, 0, task, harness, 1)
             rollout = await roll_out(
-                assignment, replace(setup.supplies(), sandbox=sandbox), proxy, setup.sampling, judge
+                assignment, replace(setup.supplies(pools), sandbox=sandbox), proxy, setup.sampling, judge
             )
             line = f"harness {harness.name} on {task.id}: {rollout.outcome}, {plural(len(rollout.calls), 'call')}"
             if rollout.calls and rollout.outcome in ("completed", "timeout"):

@@ -110,7 +110,7 @@ class HarnessRun:
         if task.world:
             from worlds.serving import serve  # MCP's library takes half a second to import
 
-            self._play = Play(self._world, task.world.max_steps, partial(self._proxy.latest, access.key))
+            self._play = Play(self._world, task.world.max_steps, partial(self._proxy.latest, access.key), opening.image)
             job, servers = replace(job, world=partial(serve, self._play)), servers | {SERVER: TO_WORLD}
 
         async def extra_time() -> float:
@@ -130,7 +130,7 @@ class HarnessRun:
         task, traits = self._task, traits_of(self._harness)
         terms = tuple(filter(None, (_terms(layer, only_finish=bool(task.world)) for layer in layers(self._world))))
         shown, turns = tuple(self._world.shown()), task.turns if len(task.turns) > 1 else ()
-        idiom = Idiom(traits.shell_tool, traits.last_command)
+        idiom = Idiom.of(traits)
         script = Script(idiom, self._harness.train, seed, terms, bool(task.world), shown, turns)
         return script if terms or shown or turns else None
 

@@ -59,6 +59,8 @@ def read_campaign(path: Path, overrides: Sequence[str] = ()) -> CampaignFile:
     def resolved(value: Any, *key: str) -> Any:
         if isinstance(value, BaseModel):
             return value.model_copy(update={name: resolved(inner, *key, name) for name, inner in value})
+        if key == ("worlds",):
+            return {name: resolved(world, *key, name) for name, world in value.items()}
         if isinstance(value, list) and key not in (("harnesses",), ("wrappers",)):
             return [resolved(inner, *key) for inner in value]
         return below(file.folder(*key), value) if isinstance(value, Path) else value

@@ -239,6 +239,8 @@ def _check_fit(plan: Plan, file: CampaignFile) -> None:
                 raise file.error(("harnesses", i), f"its file {min(clash)} is also a file of the task {task.id}")
             if harness.image and task.place.image:
                 raise file.error(("harnesses", i), f"it has an image, and so has the task {task.id}. Use requirements")
+            if traits_of(harness).writes_actions and not (task.world and task.world.kind == "devices"):
+                raise file.error(("harnesses", i), f"{harness.preset} needs a device, and the task {task.id} has none")
             if task.world and not traits_of(harness).takes_mcp:
                 raise file.error(("harnesses", i), f"{harness.preset} cannot use the tools of {task.id}. `tools` can")
             if (task.servers or plan.servers) and not traits_of(harness).takes_mcp:

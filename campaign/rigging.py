@@ -55,7 +55,7 @@ class Rigging:
     def _actions(self, task: Task, rollout: Rollout) -> list[Call]:
         """Those that a stage can take again. In a workspace that is commands, and not a harness's other tools."""
         traits = traits_of(next(harness for harness in self._plan.harnesses if harness.name == rollout.harness))
-        idiom = Idiom(traits.shell_tool, traits.last_command)
+        idiom = Idiom.of(traits)
         calls = (call for call in rollout.calls if not call.dropped and call.withheld != BLOCKED)
         actions = (action for call in calls for action in idiom.actions(call.reply, bool(call.tools)))
         return [Call.of(action) for action in actions if action != FINISH and (task.world or action.name == BASH)]

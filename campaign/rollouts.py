@@ -41,7 +41,8 @@ async def score_episodes(
             score = await _with_checklist(score, assignment, episodes[0], workspaces[0], examiner)
         if assignment.anchors:
             judge = examiner.judge if assignment.judges_steps else None
-            score = replace(score, steps=await steps_of(task.prompt, joined(episodes), assignment.anchors, judge))
+            goal = f"{task.prompt}\n{episodes[0].opening.text}".strip()  # a device tells its own
+            score = replace(score, steps=await steps_of(goal, joined(episodes), assignment.anchors, judge))
         return score
     except (SandboxFault, Unjudged) as fault:
         return Score(None, str(fault))

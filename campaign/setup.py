@@ -1,5 +1,6 @@
 """All that a worker is told of a campaign, and the parts that it builds from that, with or without Ray."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from sandboxes.sandbox import Sandbox, granted_variables
 from trees.lineage import digest
 from trees.model_folder import ModelFolder
 from worlds.blueprint import Supplies
+from worlds.devices.lease import Lender
 from worlds.steering import Referee, Steering
 
 
@@ -58,8 +60,8 @@ class Setup:
     def sandbox(self) -> Sandbox:
         return sandbox_of(self.settings, self.secrets)
 
-    def supplies(self) -> Supplies:
-        return Supplies(self.sandbox(), self._frozen("simulator") or self._frozen("judge"))
+    def supplies(self, pools: Mapping[str, Lender] | None = None) -> Supplies:
+        return Supplies(self.sandbox(), self._frozen("simulator") or self._frozen("judge"), pools or {})
 
     def judge(self) -> Judge | None:
         return Judge(model) if (model := self._frozen("judge")) else None

@@ -20,10 +20,10 @@ class Teacher:
         commands = [task.solution.command] if task.solution and not task.actions else []
         commands += [traits.last_command] if traits.last_command else []
         self._actions = [*task.actions, *(Action(BASH, {"command": command}) for command in commands)]
-        self._idiom = Idiom(traits.shell_tool)
+        self._idiom = Idiom.of(traits)
 
     async def respond(self, ticket: Ticket, chat: Chat, turns: Iterable[Turn]) -> Answer:
-        message = Message("assistant", "Done.")
+        message = Message("assistant", "status complete" if self._idiom.writes_actions else "Done.")
         if self._actions and (chat.tools or not self._idiom.shell_tool):
             reply = self._idiom.enact(len(self._actions), self._actions.pop(0).among(chat.tools), "", chat.tools)[0]
             message = reply if reply.role == "assistant" else message

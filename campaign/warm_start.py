@@ -8,6 +8,7 @@ from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
+from campaign.devices import local_pools
 from campaign.hardware import learner_bytes, local_hardware, local_slots
 from campaign.ledger import Ledger
 from campaign.plan import Assignment, Plan
@@ -48,7 +49,7 @@ def _check_fit(setup: Setup) -> None:
 
 
 async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:
-    supplies, judge, recorded = setup.supplies(), setup.judge(), set(ledger.rollout_ids())
+    judge, recorded = setup.judge(), set(ledger.rollout_ids())
     slots = local_slots(setup.settings.sandbox)
 
     async def record(assignment: Assignment) -> None:
@@ -59,7 +60,9 @@ async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:
 
     pairs = ((task, harness) for task in plan.warm_tasks for harness in plan.harnesses if harness.preset)
     assignments = (plan.group("train", 0, number, *pair, 1)[0] for number, pair in enumerate(pairs))
-    await asyncio.gather(*(record(assignment) for assignment in assignments if assignment.id not in recorded))
+    async with local_pools(setup.settings) as pools:
+        supplies = setup.supplies(pools)
+        await asyncio.gather(*(record(assignment) for assignment in assignments if assignment.id not in recorded))
 
 
 def _successes(plan: Plan, own: Ledger) -> Iterator[tuple[Path, str]]:

@@ -1,8 +1,8 @@
 """How a task's world is made: the `worlds` section of a campaign file, and the record that travels with a task."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -12,6 +12,9 @@ from sandboxes.sandbox import Sandbox
 from trees.sections import Section
 from trees.wire import record
 from worlds.bridges import Bridged, Gymnasium, users_class
+from worlds.devices.lease import Lender
+from worlds.devices.settings import DeviceSettings, DeviceTask
+from worlds.devices.world import DeviceWorld
 from worlds.simulated import SimulatedWorld, Simulation
 from worlds.world import World
 
@@ -21,6 +24,7 @@ MAX_STEPS = 50
 class WorldSettings(Section):
     gymnasium: str | None = None
     bridge: str | None = None  # file.py:Class
+    devices: DeviceSettings | None = None
     options: dict[str, Any] = Field(default_factory=dict)  # for its constructor. A task's own are merged over them
     max_steps: int = Field(MAX_STEPS, ge=1, le=2000)
 
@@ -63,6 +67,12 @@ class Supplies:
 
     sandbox: Sandbox
     simulator: FrozenModel | None = None
+    pools: Mapping[str, Lender] = field(default_factory=dict)  # by the world's name
+
+
+def _devices(blueprint: Blueprint, supplies: Supplies) -> World:
+    pool = supplies.pools[blueprint.name]
+    return DeviceWorld(pool, pool.settings, DeviceTask.model_validate_json(blueprint.options))
 
 
 def _simulated(blueprint: Blueprint, supplies: Supplies) -> World:
@@ -73,5 +83,6 @@ def _simulated(blueprint: Blueprint, supplies: Supplies) -> World:
 KINDS: dict[str, Callable[[Blueprint, Supplies], World]] = {
     "gymnasium": lambda one, _: Bridged(lambda: Gymnasium(one.target, **json.loads(one.options))),
     "bridge": lambda one, _: Bridged(lambda: users_class(one.source, one.target)(**json.loads(one.options))),
+    "devices": _devices,
     "simulated": _simulated,
 }

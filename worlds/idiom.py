@@ -6,26 +6,37 @@ from collections.abc import Sequence
 from itertools import product
 
 from proxy.chat import Tool
+from sandboxes.inside import gui_agent
 from sandboxes.inside.mcp_client import SERVER
 from sandboxes.inside.shell_agent import COMMAND, OUTPUT
+from sandboxes.presets.preset import Traits
 from trees.messages import Message, ToolCall
 from trees.wire import record
+from worlds.devices.actions import ACTIONS, ActionSpace
 from worlds.rules import FINISH
 from worlds.workspace import BASH
 from worlds.world import Action
 
 _OURS = re.compile(rf"^(mcp__)?{SERVER}__")
+_SCHEMAS = ActionSpace(ACTIONS, (1, 1), None).schemas  # for the order of their arguments
 
 
 @record
 class Idiom:
     shell_tool: tuple[str, str] | None = None  # as in `Traits`
     last_command: str = ""
+    writes_actions: bool = False
+
+    @classmethod
+    def of(cls, traits: Traits) -> "Idiom":
+        return cls(traits.shell_tool, traits.last_command, traits.writes_actions)
 
     def actions(self, reply: Message, has_tools: bool) -> list[Action]:
         """One for each tool call. A harness with no tools is taken to run fenced commands."""
         if reply.tool_calls:
             return list(map(self.action, reply.tool_calls))
+        if self.writes_actions:
+            return [Action(*gui_agent.read(reply.content, _SCHEMAS))]
         fenced = None if has_tools else COMMAND.search(reply.content)
         return [Action(BASH, {"command": fenced[1].strip()}) if fenced else FINISH]
 
@@ -42,6 +53,10 @@ class Idiom:
 
     def enact(self, number: int, action: Action, result: str, tools: list[Tool]) -> list[Message]:
         """The messages that there would be, had the agent taken this action."""
+        if self.writes_actions:
+            order = ACTIONS[action.name][1] if action.name in ACTIONS else action.arguments
+            line = gui_agent.write(action.name, [action.arguments.get(name, "") for name in order])
+            return [Message("assistant", line), Message("user", result)]
         if action.name == BASH and not tools:
             command = action.arguments["command"]
             return [Message("assistant", f"```bash\n{command}\n```"), Message("user", OUTPUT + result)]

@@ -19,10 +19,12 @@ class Played:
 
 
 class Play:
-    def __init__(self, world: World, max_steps: int, latest_call: Callable[[], Awaitable[int]]) -> None:
+    def __init__(
+        self, world: World, max_steps: int, latest_call: Callable[[], Awaitable[int]], screen: bytes = b""
+    ) -> None:
         self.world, self._max_steps, self._latest_call = world, max_steps, latest_call
         self.log: list[Played] = []
-        self.fault = ""
+        self.fault, self.screen = "", screen  # the latest, if the world has one
         self._seconds, self._turn = 0.0, asyncio.Lock()
 
     async def step(self, action: Action) -> Transition:
@@ -47,5 +49,6 @@ class Play:
             finally:
                 self._seconds += time.monotonic() - started
             transition = replace(transition, done=transition.done or len(self.log) + 1 >= self._max_steps)
+            self.screen = transition.observation.image or self.screen
             self.log.append(Played(call, action, transition))
             return transition

@@ -10,13 +10,15 @@ from mcp.server.lowlevel import Server
 from mcp.server.models import InitializationOptions
 from mcp.server.stdio import stdio_server
 
+from proxy.chat import function_tool
 from sandboxes.inside.frames import CHUNK
-from sandboxes.inside.mcp_client import DONE, SERVER
+from sandboxes.inside.mcp_client import DONE, LOOK, SERVER
 from sandboxes.supervision import Channel
 from worlds.play import OVER, Play
-from worlds.world import ERROR, Action
+from worlds.world import ERROR, Action, Observation, Transition
 
 MAX_LINE = 16 << 20
+SCREENSHOT = function_tool(LOOK, "See the screen. Every other tool shows it too.", {"properties": {}})
 logging.getLogger("mcp").setLevel(logging.CRITICAL)  # or an agent could fill our log with bad lines
 
 
@@ -43,8 +45,10 @@ class Lines:
 
 
 async def serve(play: Play, channel: Channel) -> None:
+    looks = bool(play.screen) and all(tool["function"]["name"] != LOOK for tool in play.world.tools())
+
     async def list_tools(_: types.ListToolsRequest) -> types.ServerResult:
-        functions = (tool["function"] for tool in play.world.tools())
+        functions = (tool["function"] for tool in play.world.tools() + [SCREENSHOT] * looks)
         tools = [
             types.Tool(name=f["name"], description=f.get("description"), inputSchema=_schema(f.get("parameters")))
             for f in functions
@@ -52,7 +56,9 @@ async def serve(play: Play, channel: Channel) -> None:
         return types.ServerResult(types.ListToolsResult(tools=tools))
 
     async def call_tool(request: types.CallToolRequest) -> types.ServerResult:
-        transition = await play.step(Action(request.params.name, request.params.arguments or {}))
+        action = Action(request.params.name, request.params.arguments or {})
+        is_look = looks and action.name == LOOK
+        transition = Transition(Observation(image=play.screen)) if is_look else await play.step(action)
         seen = transition.observation
         text = f"{seen.text}\n{OVER}".strip() if transition.done and seen.text != OVER else seen.text
         content: list[Any] = [types.TextContent(type="text", text=text.encode(errors="replace").decode())]

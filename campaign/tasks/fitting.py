@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from campaign.devices import check_devices, on_device
 from campaign.documents import DATA_KEYS, Document, Key, Style, read_document
 from campaign.file import CampaignFile
 from campaign.inputs import suggestion
@@ -23,6 +24,7 @@ BY_ID = Style(lambda key: not key, lambda key: any(part in DATA_KEYS for part in
 def fitted(file: CampaignFile, *sets: list[Task]) -> list[list[Task]]:
     """The first set is the one that trains."""
     settings, ids = file.settings, {task.id for tasks in sets for task in tasks}
+    check_devices(file)
     worlds = {name: _blueprint(file, name) for name in settings.worlds}
     checklists = _by_task(settings.checklist.file, ids, read_items)
     variants = _by_task(settings.variants, ids, lambda document, *place: document.read(Stack, *place))
@@ -36,6 +38,7 @@ def fitted(file: CampaignFile, *sets: list[Task]) -> list[list[Task]]:
                 raise file.error(("worlds",), cause)
             options = json.dumps(json.loads(named.options) | json.loads(world.options))
             task = replace(task, world=replace(named, options=options, seed=world.seed))
+            task = on_device(file, task) if named.kind == "devices" else task
         if (items := checklists(task.id)) and not any(turn.items for turn in task.turns):
             *earlier, last = task.turns or (UserTurn(task.prompt),)
             task = replace(task, turns=(*earlier, replace(last, items=items)))
@@ -51,6 +54,8 @@ def fitted(file: CampaignFile, *sets: list[Task]) -> list[list[Task]]:
 def _blueprint(file: CampaignFile, name: str) -> Blueprint:
     world = file.settings.worlds[name]
     target, source = getattr(world, world.kind), b""
+    if world.devices:  # only what a score depends on: a resumed run may have other devices
+        target = world.devices.model_dump_json(include={"actions", "grid"})
     if world.bridge:
         with file.blaming("worlds", name, "bridge"):
             target, source = read_definition(world.bridge, file.folder("worlds", name), "Class")

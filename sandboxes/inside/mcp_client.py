@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 SERVER = "tools"  # the one that is the task's world
+LOOK = "screenshot"  # a tool of every world that has a screen. It is no step
 DONE = "arborl/done"  # in a result's `_meta`, once the world's episode is over
 
 

@@ -56,6 +56,7 @@ class Traits:
     takes_mcp: bool = True
     takes_max_turns: bool = False
     takes_system: bool = False  # if not, a task's standing instructions come before its prompt
+    writes_actions: bool = False  # as lines such as `click 3 4`, and not as tool calls
     last_command: str = ""  # if it ends on a command, and not on a reply with no call
 
 

@@ -5,7 +5,6 @@ import pytest
 from pydantic import ValidationError
 
 from tests.phones import fleet
-from trees.errors import BadInput
 from worlds.devices.settings import DeviceSettings, DeviceTask
 from worlds.devices.world import DeviceWorld
 from worlds.world import Action, WorldFault
@@ -149,7 +148,7 @@ async def test_actions_reach_the_server_in_its_own_terms_and_bad_ones_do_not():
         ]
         assert len(server.actions) == 4
         await world.close()
-        with pytest.raises(BadInput, match="no task 'type-xyz'"):
+        with pytest.raises(WorldFault, match="no task 'type-xyz'"):
             await (world := opened(pool, settings, "xyz")).reset(0)
         await world.close()
 

@@ -44,15 +44,15 @@ class ActionSpace:
 
     def __init__(self, names: Iterable[str], size: Size, grid: int | None) -> None:
         self._size, self._extent = size, (grid, grid) if grid else size
-        self._schemas = {name: self._schema(ACTIONS[name][1]) for name in names}
+        self.schemas = {name: self._schema(ACTIONS[name][1]) for name in names}
 
     def tools(self) -> list[Tool]:
-        return [function_tool(name, ACTIONS[name][0], schema) for name, schema in self._schemas.items()]
+        return [function_tool(name, ACTIONS[name][0], schema) for name, schema in self.schemas.items()]
 
     def objection(self, action: Action) -> str | None:
-        if action.name not in self._schemas:
-            return f"there is no such action. There are: {', '.join(self._schemas)}"
-        if error := best_match(Draft202012Validator(self._schemas[action.name]).iter_errors(action.arguments)):
+        if action.name not in self.schemas:
+            return f"there is no such action. There are: {', '.join(self.schemas)}"
+        if error := best_match(Draft202012Validator(self.schemas[action.name]).iter_errors(action.arguments)):
             return ": ".join([action.name, *map(str, error.path), error.message[-200:]])
         texts = [value for value in action.arguments.values() if isinstance(value, str)]
         if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for text in texts for letter in text):

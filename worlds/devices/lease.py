@@ -25,6 +25,9 @@ class Lease:
 class Lender(Protocol):
     """A pool, here or on another machine. One that cannot be reached raises WorldFault."""
 
+    @property
+    def settings(self) -> DeviceSettings: ...
+
     async def acquire(self, spare: bool = False) -> Lease: ...
 
     async def renew(self, token: str) -> bool: ...

@@ -9,12 +9,11 @@ from typing import Any
 import aiohttp
 import orjson
 
-from trees.errors import BadInput
 from worlds.devices.actions import ACTIONS, OPPOSITE
 from worlds.devices.device import Device, DeviceFault, Effect, Unanswered
 from worlds.devices.screens import Screen, android_structure
 from worlds.devices.settings import DeviceSettings, DeviceTask
-from worlds.world import Action
+from worlds.world import Action, WorldFault
 
 
 class MobileWorld(Device):
@@ -39,7 +38,7 @@ class MobileWorld(Device):
     async def start(self, task: DeviceTask, seed: int) -> str:
         with self._reading():
             if task.task not in {entry["name"] for entry in await self._call("GET", "/task/list")}:
-                raise BadInput(f"{self.url} has no task {task.task!r}")
+                raise WorldFault(f"{self.url} has no task {task.task!r}")
         self._task = {"task_name": task.task, "req_device": self._device}
         await self._call("POST", "/task/init", self._task)
         return str(await self._call("GET", "/task/goal", task_name=task.task))

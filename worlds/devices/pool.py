@@ -35,7 +35,7 @@ class _Place:
 class Pool:
     def __init__(self, settings: DeviceSettings, name: str = "") -> None:
         """`name` is the same at every start of a run, and names its containers."""
-        self._settings, name = settings, name or secrets.token_hex(6)
+        self.settings, name = settings, name or secrets.token_hex(6)
         self._places = [_Place(url, None) for url in settings.places]
         for number, place in enumerate(self._places):
             if (image := place.url.removeprefix("docker://")) != place.url:
@@ -63,18 +63,18 @@ class Pool:
         self._waiting[spare].append(turn)
         self._lend()
         try:
-            await asyncio.wait([turn], timeout=self._settings.wait_timeout)
+            await asyncio.wait([turn], timeout=self.settings.wait_timeout)
         except asyncio.CancelledError:
             if not turn.cancel() and not turn.exception():
                 await self.release(turn.result().token, "well")
             raise
         if turn.cancel():
-            raise WorldFault(f"waited {self._settings.wait_timeout:g} s for a device: {self.census()}")
+            raise WorldFault(f"waited {self.settings.wait_timeout:g} s for a device: {self.census()}")
         return turn.result()
 
     async def renew(self, token: str) -> bool:
         if place := self._lent.get(token):
-            place.lapses, self._last_healthy = monotonic() + self._settings.lease, monotonic()
+            place.lapses, self._last_healthy = monotonic() + self.settings.lease, monotonic()
         return bool(place)
 
     async def release(self, token: str, parting: Parting) -> None:
@@ -87,9 +87,9 @@ class Pool:
 
     def _lend(self) -> None:
         working = sum(not place.trouble for place in self._places)
-        kept_back = max(0, min(self._settings.spares, working - 1))
+        kept_back = max(0, min(self.settings.spares, working - 1))
         # A blip is waited out, but not a set of devices of which none has ever answered.
-        hopeless = not working and monotonic() - self._last_healthy > self._settings.start_timeout
+        hopeless = not working and monotonic() - self._last_healthy > self.settings.start_timeout
         for spare, waiting in self._waiting.items():
             while waiting and (hopeless or len(self._free) > (0 if spare else kept_back)):
                 if (turn := waiting.popleft()).done():
@@ -98,12 +98,12 @@ class Pool:
                     turn.set_exception(WorldFault(f"no device is healthy: {self._places[0].trouble}"))
                     continue
                 place, token = self._free.popleft(), secrets.token_hex(16)
-                self._lent[token], place.lapses = place, monotonic() + self._settings.lease
+                self._lent[token], place.lapses = place, monotonic() + self.settings.lease
                 turn.set_result(Lease(token, place.url))
 
     async def _keep(self, place: _Place, inherited: bool) -> None:
         """The whole life of one device."""
-        settings, is_tab = self._settings, self._settings.kind == "browser"
+        settings, is_tab = self.settings, self.settings.kind == "browser"
         if place.container:
             await self._revive(place, place.container, fresh=True)
         elif inherited and not is_tab:
@@ -125,7 +125,7 @@ class Pool:
         """Until a user has parted with it, or it has been idle for long enough to need another check."""
         self._free.append(place)
         self._lend()
-        place.lapses = monotonic() + self._settings.lease
+        place.lapses = monotonic() + self.settings.lease
         while (left := place.lapses - monotonic()) > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
@@ -148,16 +148,16 @@ class Pool:
 
     async def _examine(self, url: str) -> str:
         try:
-            async with asyncio.timeout(self._settings.step_timeout):
-                await DEVICES[self._settings.kind](url, self._settings).check()
+            async with asyncio.timeout(self.settings.step_timeout):
+                await DEVICES[self.settings.kind](url, self.settings).check()
         except (DeviceFault, TimeoutError) as error:
-            return str(error) or f"{url} did not answer in {self._settings.step_timeout:g} s"
+            return str(error) or f"{url} did not answer in {self.settings.step_timeout:g} s"
         return ""
 
     async def _revive(self, place: _Place, container: Container, fresh: bool = False) -> bool:
         for remedy in [container.replace] if fresh else [container.restart, container.replace]:
             try:
-                place.url, deadline = await remedy(), monotonic() + self._settings.start_timeout
+                place.url, deadline = await remedy(), monotonic() + self.settings.start_timeout
             except DeviceFault as error:
                 trouble = str(error)
                 continue

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, IPvAnyAddress, model_validator
@@ -71,6 +71,11 @@ class DeviceSettings(Section):
     def places(self) -> list[str]:
         """A URL for each device."""
         return [url for url in self.urls for _ in range(self.copies if url.startswith(COPIED) else 1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_urls(cls, value: Any) -> Any:
+        return {"urls": value} if isinstance(value, str | list) else value
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

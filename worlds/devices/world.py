@@ -27,8 +27,6 @@ class DeviceWorld(Replayed):
         self._lender, self._settings, self._task, kind = lender, settings, task, DEVICES[settings.kind]
         if objection := kind.objection(settings, task):
             raise BadInput(objection)
-        if lacking := set(settings.actions) - set(kind.ACTIONS):
-            raise BadInput(f"actions: this kind of device has no {min(lacking)}")
         self._names = settings.actions or kind.ACTIONS
         self._settle = kind.SETTLE if settings.settle is None else settings.settle
         self._replays = kind.RESETS if settings.replay is None else settings.replay
