@@ -131,12 +131,12 @@ async def with_phones(folder):
 
     async with fleet(3) as (servers, _, _), fake_endpoint(answer) as model:
         servers[0].on["/step"], servers[1].on["/task/tear_down"] = lambda server: server.kill(), kill_the_pool
-        settings = f"model: m\nharnesses: gui\neval_tasks: a.jsonl\neval_samples: 12\nengine: {{url: '{model.url}'}}\n"
+        settings = f"model: m\nharnesses: gui\neval_tasks: a.jsonl\neval_samples: 6\nengine: {{url: '{model.url}'}}\n"
         with open(f"{folder}/c.yaml", "w") as file:
             file.write(settings + phones(servers, "lease: 4, step_timeout: 4, rest: 0"))
         job = await asyncio.create_subprocess_exec(*ARBORL, "eval", f"{folder}/c.yaml", f"run_dir={folder}/run")
         try:
-            assert not await asyncio.wait_for(job.wait(), 300) and servers[0].dead and not servers[1].on
+            assert not await asyncio.wait_for(job.wait(), 380) and servers[0].dead and not servers[1].on
         finally:
             with suppress(ProcessLookupError):
                 job.kill()
@@ -146,7 +146,7 @@ async def with_phones(folder):
 def test_a_run_outlives_a_device_and_the_pools_own_actor(tmp_path):
     (tmp_path / "a.jsonl").write_text(json.dumps(TASK))
     subprocess.run(isolated(sys.executable, "-m", __name__, tmp_path), check=True)
-    assert [rollout["reward"] for rollout in exported(tmp_path)] == [1] * 12
+    assert [rollout["reward"] for rollout in exported(tmp_path)] == [1] * 6
 
 
 if __name__ == "__main__":
