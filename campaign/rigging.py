@@ -60,22 +60,23 @@ class Rigging:
         actions = (action for call in calls for action in idiom.actions(call.reply, bool(call.tools)))
         return [Call.of(action) for action in actions if action != FINISH and (task.world or action.name == BASH)]
 
-    async def _screen(self, task: Task, stack: Sequence[Wrapper]) -> str | None:
+    async def _screen(self, task: Task, stack: Sequence[Wrapper], solution: Sequence[Action]) -> str | None:
         """It must start, its code must run, and it must leave the agent something to do."""
         plan = self._plan
         if unknown := next((name for name in chained(stack) if name not in self._positions), None):
             return f"there is no task {unknown!r} to chain"
         if task.world and task.world.kind == "devices":  # they are not to be had here, so rollouts must tell
-            return None
+            return "it cannot be tried without a device" if solution else None
         world = world_of(task, [*load(task.wrappers), *stack], plan.by_id, self._supplies)
         try:
             async with closing(world), asyncio.timeout(SCREEN_SECONDS):
                 await world.reset(task.world.seed or 0 if task.world else 0)
                 if await world.evaluate() >= FULL:
                     return "it is solved before the agent starts"
-                await world.step(
-                    task.actions[0].among(world.tools()) if task.actions else Action(BASH, {"command": ":"})
-                )
+                for action in solution or task.actions[:1] or [Action(BASH, {"command": ":"})]:
+                    await world.step(action.among(world.tools()))
+                if solution and await world.evaluate() < FULL:
+                    return "the rest of the solution does not solve it"
             return None
         except (WorldFault, TimeoutError) as fault:
             return str(fault) or f"it took over {SCREEN_SECONDS} s to start"

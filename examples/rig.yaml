@@ -1,5 +1,5 @@
 # Errands of two commands, which a small model nearly always fails, so that plain GRPO has little to learn from.
-# The rigger does the first command for it, and takes that away as it improves. Held-out errands get no help.
+# The rigger does one of the commands for it, and takes that away as it improves. Held-out errands get no help.
 run_dir: ../runs/rig
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks: errands/train.jsonl
@@ -8,7 +8,7 @@ harnesses:
   - {name: shell, max_turns: 2}
 rig: {harden: false}  # rig=false is plain GRPO
 
-steps: 16
+steps: 18
 tasks_per_step: 4
 group_size: 8
 learning_rate: 3.0e-5

@@ -1,6 +1,7 @@
 """Who writes the rigger's wrappers: a ladder that needs no model, or a model."""
 
 import json
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from grading.judge import shortened
 from grading.models import FrozenModel, as_data
 from worlds.rigger import Case, Trial
 from worlds.rules import Rule
-from worlds.stack import Call, Chain, Contract, Stack, Stage, Wrapper, dump
+from worlds.stack import Call, Chain, Contract, Stack, Stage, Wrapper, load
 
 INSTRUCTIONS = """You reshape a task so that an agent in training solves it in %d%% to %d%% of its tries. You cannot
 change how the task is scored.
@@ -34,23 +35,41 @@ class Ladder:
     """Its rungs run from hard to easy: a chain, a failure, the task as it came, and ever more of its solution."""
 
     async def design(self, case: Case, search: Sequence[Trial]) -> tuple[str, list[Wrapper]] | None:
-        rungs: list[tuple[str, list[Wrapper]]] = []
-        for other in list(case.others)[:1]:
-            rungs.append((f"Too easy, so {other} follows it.", [Chain(chain=other)]))
-        rungs.append(("Too easy, so its first action fails once.", [Contract(contract=[Rule(fail=".")])]))
-        rungs.append(("The task as it came.", []))
-        plain, steps = len(rungs) - 1, list(map(Call.of, case.solution))
-        for count in range(1, len(steps)):
-            diagnosis = f"Too hard, so {count} of the {len(steps)} steps of a solution are done for it."
-            rungs.append((diagnosis, [Stage(stage=steps[:count], shown=True)]))
-        verdicts = {trial.variant: trial.verdict for trial in search}
-        placed = {i: verdicts[variant] for i, (_, stack) in enumerate(rungs) if (variant := dump(stack)) in verdicts}
-        hardening = placed.get(plain) == "too easy" and search[0].variant == ""
-        floor = -1 if hardening or min(placed, default=plain) < plain else plain - 1
-        low = max((i for i, verdict in placed.items() if verdict == "too hard"), default=floor)
-        high = min((i for i, verdict in placed.items() if verdict == "too easy"), default=len(rungs))
-        between = [i for i in range(low + 1, high) if i not in placed]
-        return rungs[between[len(between) // 2]] if between else None
+        placed = {_rung(load(trial.variant)): trial.verdict for trial in search}
+        hardening = min(placed) < 0 or (search[0].verdict == "too easy" and not search[0].variant)
+        floor = (-3 if case.others else -2) if hardening else -1
+        low = max((rung for rung, verdict in placed.items() if verdict == "too hard"), default=floor)
+        high = min((rung for rung, verdict in placed.items() if verdict == "too easy"), default=len(case.solution))
+        if not (between := [rung for rung in range(low + 1, high) if rung not in placed]):
+            return None
+        if (rung := between[len(between) // 2]) > 0:
+            return await _staged(case, rung, random.Random(f"{case.task} {search[0].step}").randint(0, rung))
+        if rung == -2:
+            other = next(iter(case.others))
+            return f"Too easy, so {other} follows it.", [Chain(chain=other)]
+        if rung == -1:
+            return "Too easy, so its first action fails once.", [Contract(contract=[Rule(fail=".")])]
+        return "The task as it came.", []
+
+
+def _rung(stack: Sequence[Wrapper]) -> int:
+    return sum(len(one.stage) if isinstance(one, Stage) else -1 - isinstance(one, Chain) for one in stack)
+
+
+async def _staged(case: Case, count: int, first: int) -> tuple[str, list[Wrapper]]:
+    """So many steps are done for the agent: the `first` few in its sight, and the last few behind its back.
+
+    A policy that only ever took the last steps would unlearn the first. So where the order allows it, searches differ in
+    which steps they leave.
+    """
+    steps = list(map(Call.of, case.solution))
+    end = len(steps) - (count - first)
+    stages = [Stage(stage=steps[:first], shown=True), Stage(stage=steps[end:])]
+    stack: list[Wrapper] = [stage for stage in stages if stage.stage]
+    if first < count and await case.screen(stack, case.solution[first:end]):
+        return await _staged(case, count, count)
+    left = f"step {end}" if end == first + 1 else f"steps {first + 1} to {end}"
+    return f"Too hard, so of the {len(steps)} steps of a solution it is left only {left}.", stack
 
 
 class Proposal(BaseModel):

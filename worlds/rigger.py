@@ -62,6 +62,7 @@ class Rig(BaseModel):
     variant: str = ""
     candidate: str | None = None
     diagnosis: str = ""
+    is_hard: bool = False  # as it came, when that was last tried. Its variant is then a scaffold
     sent: bool = False  # the candidate's rollouts are under way
     search: list[Trial] = []
     solution: list[Call] = []  # the shortest success that has been seen
@@ -80,7 +81,8 @@ class Case:
     solution: Sequence[Action]
     others: dict[str, str]  # tasks that a chain may name, with their prompts
     transcripts: Sequence[tuple[float, Sequence[Message]]]  # the latest, with their rewards
-    screen: Callable[[Sequence[Wrapper]], Awaitable[str | None]]  # why a stack is not worth a rollout
+    # Why a stack is not worth a rollout. If actions are given, they must solve the task under it.
+    screen: Callable[[Sequence[Wrapper], Sequence[Action]], Awaitable[str | None]]
 
 
 class Designer(Protocol):
@@ -101,7 +103,8 @@ class Rigger:
             return [trial]
         trial.diagnosis, searching = rig.diagnosis, rig.candidate is not None
         rig.search, rig.candidate, rig.sent = [*rig.search, trial] if searching else [trial], None, False
-        if not searching and not self._needs_change(trial):
+        rig.is_hard = rig.is_hard if trial.variant else trial.verdict == "too hard"
+        if not searching and not self._needs_change(rig, trial):
             return [trial]
         before = len(rig.search)
         while may_search and trial.verdict != "on target" and len(rig.search) <= self.settings.rounds:
@@ -122,12 +125,12 @@ class Rigger:
         """False if there is nothing left to try. Whatever is wrong with a proposal costs it one round."""
         diagnosis, stack = "", list[Wrapper]()
         try:
-            proposal = _unwound(rig.search[0]) if len(rig.search) == 1 else None
+            proposal = _unwound(rig.search[0], rig.is_hard) if len(rig.search) == 1 else None
             if not (proposal := proposal or await self.designer.design(case, rig.search)):
                 return False
             diagnosis, stack = proposal
             tried = any(one.variant == dump(stack) and (one.rewards or stack) for one in rig.search)
-            objection = "it has been tried already" if tried else await case.screen(stack) if stack else None
+            objection = "it has been tried already" if tried else await case.screen(stack, ()) if stack else None
         except ModelFault as fault:
             objection = f"the designer failed: {fault}"
         if objection:
@@ -147,28 +150,23 @@ class Rigger:
             return "too hard"
         return "too easy" if trial.rate == 1 or trial.rate > high + slack else "on target"
 
-    def _needs_change(self, trial: Trial) -> bool:
+    def _needs_change(self, rig: Rig, trial: Trial) -> bool:
         if not trial.rewards:
             return bool(trial.variant)
-        if trial.verdict == "too easy" and _helps(load(trial.variant)):
+        if trial.verdict == "too easy" and rig.is_hard:
             return True
         if trial.verdict == "on target" or (self.training and trial.teaches):
             return False
         return trial.verdict == "too hard" or self.settings.harden
 
 
-def _helps(stack: Sequence[Wrapper]) -> bool:
-    return any(isinstance(wrapper, Stage) and wrapper.shown for wrapper in stack)
-
-
-def _unwound(trial: Trial) -> tuple[str, list[Wrapper]] | None:
+def _unwound(trial: Trial, is_scaffold: bool) -> tuple[str, list[Wrapper]] | None:
     """A variant that has outlived its use is taken away, a scaffold one step at a time, with no designer asked."""
     stack = load(trial.variant)
-    if _helps(stack) and trial.verdict == "too easy":
-        last = max(i for i, wrapper in enumerate(stack) if _helps([wrapper]))
-        fewer = getattr(stack[last], "stage")[:-1]  # noqa: B009
-        stack[last : last + 1] = [Stage(stage=fewer, shown=True)] if fewer else []
+    if is_scaffold and trial.verdict == "too easy":
+        if isinstance(last := stack.pop(), Stage) and last.stage[:-1]:
+            stack.append(Stage(stage=last.stage[:-1], shown=last.shown))
         return "The policy has outgrown this much help.", stack
-    if stack and not _helps(stack) and trial.verdict != "too easy":
+    if stack and not is_scaffold and trial.verdict != "too easy":
         return "The variant is no longer solved.", []
     return None

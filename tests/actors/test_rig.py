@@ -9,7 +9,7 @@ from itertools import count
 from tests.folders import write
 from tests.jobs import ARBORL, arborl, exported, isolated
 
-ERRAND = {"id": "errand", "prompt": "Make two files.", "verify": "test -f a -a -f b", "solution": "touch a && touch b"}
+ERRAND = {"id": "errand", "prompt": "Make two files.", "verify": "test -f a -a -f b", "solution": "touch a && cp a b"}
 TALK = {
     "id": "talk",
     "prompt": "Greet.",

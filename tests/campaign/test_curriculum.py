@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -98,6 +99,18 @@ async def test_with_no_known_solution_a_successful_rollout_is_staged(tmp_path):
     group = [Rollout("r", "tasks-1", "shell", "g", "rig", 1, "completed", float(not i), tuple(calls)) for i in range(5)]
     await rigging.observe(rig := Rig(), "", group, may_search=True)
     assert [call.arguments["command"] for call in load(rig.candidate)[0].stage] == STEPS[:2]
+
+
+async def test_the_steps_that_are_left_to_the_agent_vary_where_their_order_is_free(tmp_path):
+    free = {"prompt": "Go.", "verify": "test -f a -a -f b", "solution": STEPS[:2]}
+    bound = {"prompt": "Go.", "verify": "test -f b", "solution": ["touch a", "cp a b"]}
+    plan, staged = plan_of(tmp_path, [free, bound], "rig: true", "shell", "rig"), {}
+    for task, step in product(plan.tasks, range(4)):
+        group = [Rollout("r", task.id, "shell", "g", "rig", step, "completed", 0.0, ())] * 5
+        await rigging_of(plan).observe(rig := Rig(), "", group, may_search=True)
+        (stage,) = load(rig.candidate)
+        staged.setdefault(task.id, set()).add((stage.stage[0].arguments["command"], stage.shown))
+    assert staged == {"tasks-1": {("touch a", True), ("touch b", False)}, "tasks-2": {("touch a", True)}}
 
 
 async def test_nonsense_endless_code_and_prying_code_each_cost_one_candidate(tmp_path, monkeypatch):
