@@ -59,8 +59,8 @@ def _rung(stack: Sequence[Wrapper]) -> int:
 async def _staged(case: Case, count: int, first: int) -> tuple[str, list[Wrapper]]:
     """So many steps are done for the agent: the `first` few in its sight, and the last few behind its back.
 
-    A policy that only ever took the last steps would unlearn the first. So where the order allows it, searches differ in
-    which steps they leave.
+    A policy that only ever took the last steps would unlearn the first. So where the order allows it, searches
+    differ in which steps they leave.
     """
     steps = list(map(Call.of, case.solution))
     end = len(steps) - (count - first)
