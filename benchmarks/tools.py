@@ -47,12 +47,17 @@ async def measure(count: int, folder: Path) -> tuple[float, float, float]:
     loading = time.perf_counter() - started
     assert task.world
     await (world := KINDS[task.world.kind](task.world, Supplies(sandbox))).reset(0)
-    job = Job("", 600, world=partial(serve, Play(world, 3 * CALLS, partial(asyncio.sleep, 0, 0))))
+
+    async def no_call() -> int:
+        return -1
+
+    job = Job("", 600, world=partial(serve, Play(world, 3 * CALLS, no_call)))
     agent = Harness("", "", Program(f"{PYTHON} agent.py", {"agent.py": AGENT.encode()}), "all")
     briefing = Briefing("", "", 0, 0, {SERVER: server_path(SERVER)})
     finished = await sandbox.run(harness_job(agent, job, briefing, {SERVER: TO_WORLD}))
     assert finished.exit_code == 0, finished.output
-    return loading, *json.loads(finished.stdout)
+    listing, calling = json.loads(finished.stdout)
+    return loading, listing, calling
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from campaign.plan import Assignment
 from campaign.tasks.task import Task
 from campaign.worlds import layers, parts_of, task_job, world_of
+from grading.checklist import opened_by
 from proxy.recorder import Access, Recording
 from proxy.responder import Sampling
 from sandboxes.harness import TO_WORLD, harness_job, outcome_of, server_path, traits_of
@@ -23,7 +24,7 @@ from worlds.rules import FINISH
 from worlds.stack import Wrapper, load
 from worlds.steering import Script, Terms
 from worlds.workspace import WorkspaceWorld
-from worlds.world import Observation, World, WorldFault, closing
+from worlds.world import Observation, Prepared, World, WorldFault, closing
 from worlds.wrappers import Contracted
 
 KEPT_OUTPUT = 8000  # characters, from the end
@@ -39,9 +40,10 @@ class Episode:
     calls: tuple[Call, ...]
     seconds: float
     engine_seconds: float
-    opening: Observation = field(default_factory=Observation)  # these three are of its world
+    opening: Observation = field(default_factory=Observation)  # these four are of its world
     log: tuple[Played, ...] = ()
     score: float | None = None
+    staged: tuple[Prepared, ...] = ()
 
 
 async def run_episodes(
@@ -82,7 +84,7 @@ class HarnessRun:
         try:
             async with closing(world):
                 opening = await world.reset(world_seed := self._assignment.world_seed(self._task))
-                signs, script = traits_of(self._harness).side_signs, self._script(world_seed)
+                signs, script = traits_of(self._harness).side_signs, self._script(world_seed, opening)
                 access = await self._proxy.open(seed, signs, self._assignment.group, script)
                 finished = await self._run(access, opening)
                 fault = self._play.fault if self._play else ""
@@ -101,7 +103,8 @@ class HarnessRun:
         calls, sampling = (filter_calls(capture.calls, self._harness.train), capture.seconds) if capture else ((), 0.0)
         log = tuple(self._play.log) if self._play else ()
         seconds = time.monotonic() - started
-        return Episode(outcome, detail, output, calls, seconds, sampling, opening, log, score), workspace
+        of_world = opening, log, score, tuple(world.staged())
+        return Episode(outcome, detail, output, calls, seconds, sampling, *of_world), workspace
 
     async def _run(self, access: Access, opening: Observation) -> Finished:
         task, sampling, servers = self._task, self._sampling, self._assignment.servers | self._task.servers
@@ -116,7 +119,7 @@ class HarnessRun:
         async def extra_time() -> float:
             return await self._proxy.waited(access.key) + (await self._play.seconds() if self._play else 0.0)
 
-        prompt, paths = "\n\n".join(filter(None, [task.prompt, opening.text])), {n: server_path(n) for n in servers}
+        prompt, paths = prompt_of(task, opening), {name: server_path(name) for name in servers}
         briefing = Briefing(prompt, access.key, sampling.context_length, sampling.max_new_tokens, paths, task.system)
         job = replace(job, timeout=self._assignment.timeout, proxy_port=access.port, extra_time=extra_time)
         started = time.monotonic()
@@ -125,14 +128,19 @@ class HarnessRun:
             self.own_seconds = time.monotonic() - started - await extra_time()
         return finished
 
-    def _script(self, seed: int) -> Script | None:
+    def _script(self, seed: int, opening: Observation) -> Script | None:
         """None if the proxy has nothing to do but record."""
         task, traits = self._task, traits_of(self._harness)
         terms = tuple(filter(None, (_terms(layer, only_finish=bool(task.world)) for layer in layers(self._world))))
-        shown, turns = tuple(self._world.shown()), task.turns if len(task.turns) > 1 else ()
+        staged = tuple(self._world.staged())
+        turns = opened_by(task.turns, prompt_of(task, opening)) if len(task.turns) > 1 else ()
         idiom = Idiom.of(traits)
-        script = Script(idiom, self._harness.train, seed, terms, bool(task.world), shown, turns)
-        return script if terms or shown or turns else None
+        script = Script(idiom, self._harness.train, seed, terms, bool(task.world), staged, turns)
+        return script if terms or turns or any(one.shown for one in staged) else None
+
+
+def prompt_of(task: Task, opening: Observation) -> str:
+    return "\n\n".join(filter(None, [task.prompt, opening.text]))
 
 
 def _terms(layer: World, only_finish: bool) -> Terms | None:

@@ -46,7 +46,7 @@ def _check_same(plan: Plan, earlier: Run, ledger: Ledger, training: bool) -> Non
     if not training:
         advice = "Give this evaluation a folder of its own, such as run_dir=runs/scores"
     for key, value in plan.identity().items():
-        if (was := earlier.identity.get(key, False)) != value:
+        if (was := earlier.identity.get(key)) != value and (value or key in earlier.identity):
             change = f"other {key}" if key in ("tasks", "eval_tasks") else f"{key} {was}, and not {value}"
             raise BadInput(f"{ledger.folder} holds a run with {change}. {advice}")
     if not training and earlier.evaluation_digest != plan.evaluation_digest():

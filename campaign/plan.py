@@ -29,10 +29,11 @@ from trees.records import Split
 from trees.storage import is_remote
 from trees.wire import pack, record
 from worlds.rigger import RigSettings
-from worlds.stack import chained, dump, load
+from worlds.stack import Wrapper, chained, dump, load
 
 DEFAULT_TIMEOUT = 900.0
 FIXED = ("algorithm", "seed", "tasks_per_step", "group_size", "max_staleness", "temperature", "eval_samples")
+FURTHER, UNSCORED = ("turns", "system", "world"), ("wrappers", "actions", "kind")  # fields of a task
 
 
 @record
@@ -99,17 +100,20 @@ class Plan:
     ) -> list[Assignment]:
         """An evaluation has the task with no wrappers, and scores it by its own verifier if it has one."""
         settings, group, shaped = self.settings, f"{split}-{step}-{number}", split != "eval"
-        stack = [*load(task.wrappers), *load(variant), *settings.wrappers] if shaped else []
         task = self.skills.brief(task) if self.skills else task
-        by_steps = split == "train" and settings.algorithm == "gigpo"
-        rest = (
-            *(replace(task, wrappers=dump(stack)), harness, self.timeout(task), settings.seed, self.servers),
-            {name: self.by_id[name] for name in chained(stack)},
-            settings.checklist.weight * shaped,
-            settings.gigpo.anchors * by_steps,
-            settings.gigpo.process_reward and by_steps,
+        stack, by_steps = self.stack(task, variant) * shaped, split == "train" and settings.algorithm == "gigpo"
+        first = Assignment(
+            *("", group, split, step, replace(task, wrappers=dump(stack)), harness, self.timeout(task), settings.seed),
+            servers=self.servers,
+            others={name: self.by_id[name] for name in chained(stack)},
+            checklist_weight=settings.checklist.weight * shaped,
+            anchors=settings.gigpo.anchors * by_steps,
+            judges_steps=settings.gigpo.process_reward and by_steps,
         )
-        return [Assignment(f"{group}-{i}", group, split, step, *rest) for i in range(size)]
+        return [replace(first, id=f"{group}-{i}") for i in range(size)]
+
+    def stack(self, task: Task, variant: str) -> list[Wrapper]:
+        return [*load(task.wrappers), *load(variant), *self.settings.wrappers]
 
     def timeout(self, task: Task) -> float:
         return self.settings.timeout or task.timeout or DEFAULT_TIMEOUT
@@ -146,7 +150,12 @@ class Plan:
         limits = self.settings.model_dump(include={"max_new_tokens", "context_length", "dtype", "timeout"})
         limits |= {"skills": self.skills.digest} if self.skills else {}
         judge = self.settings.judge and self.settings.judge.model
-        return digest(pack([self.eval_tasks, self.harnesses, self.servers, limits, judge]).decode("latin-1"))
+        # Run folders hold this, so a task that uses none of the further fields must come to the same as ever.
+        tasks = [
+            {b"record": "Task"} | {k: v for k, v in vars(task).items() if k not in UNSCORED and (v or k not in FURTHER)}
+            for task in self.eval_tasks
+        ]
+        return digest(pack([tasks, self.harnesses, self.servers, limits, judge]).decode("latin-1"))
 
     def draw(self, draw: int) -> Task:
         epoch, position = divmod(draw, len(self.tasks))
@@ -162,7 +171,7 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     """`purpose` is the command: train, eval, rig or check."""
     settings = _with_folders(file)
     if purpose == "rig":
-        changes = {"run_dir": settings.run_dir / "rig", "rig": settings.rig or RigSettings(), "eval_tasks": None}
+        changes = {"run_dir": settings.run_dir / "rig", "rig": settings.rig or RigSettings()}
         settings = settings.model_copy(update=changes)
     if purpose == "eval" and not settings.eval_tasks:
         raise file.error(("eval_tasks",), "this is required for an evaluation")
@@ -181,6 +190,8 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     options = reward, skipped if settings.skip_unsupported else None, bool(settings.checklist.file)
     tasks, eval_tasks, warm_tasks = fitted(file, *(read_tasks(path, *options) if path else [] for path in paths))
     tasks, eval_tasks, warm_tasks = changed(settings.tuning, tasks, eval_tasks, warm_tasks)
+    if purpose == "rig":
+        settings, eval_tasks = settings.model_copy(update={"eval_tasks": None}), []
     # A solution with files of its own cannot be played as one command.
     warm_tasks = [task for task in warm_tasks if task.actions or (task.solution and not task.solution.files)]
     harnesses, servers = read_harnesses(file), read_servers(file)

@@ -8,17 +8,18 @@ from campaign.plan import Plan
 from campaign.rollouts import transcript_of
 from campaign.setup import Setup
 from campaign.tasks.task import Task
-from campaign.worlds import world_of
+from campaign.worlds import chain_problem, layers, world_of
 from proxy.hooks import BLOCKED
 from sandboxes.harness import traits_of
 from trees.records import Rollout
 from worlds.designers import Ladder, ModelDesigner
 from worlds.idiom import Idiom
 from worlds.rigger import FULL, Case, Designer, Rig, Rigger, Trial
-from worlds.rules import FINISH
-from worlds.stack import Call, Stage, Wrapper, chained, load
+from worlds.rules import CODE_FAILED, FINISH
+from worlds.stack import Call, Stage, Wrapper, dump, load
 from worlds.workspace import BASH
-from worlds.world import Action, WorldFault, closing
+from worlds.world import Action, closing
+from worlds.wrappers import Contracted
 
 SCREEN_SECONDS = 300
 OFFERED = 3  # other tasks, for a chain
@@ -36,6 +37,8 @@ class Rigging:
     async def observe(self, rig: Rig, variant: str, group: Sequence[Rollout], may_search: bool) -> list[Trial]:
         task, tasks = self._plan.by_id[group[0].task], self._plan.tasks
         scored = [(_score(one), one) for one in group if one.reward is not None]
+        if variant and any(one.reward is None and one.detail.startswith(CODE_FAILED) for one in group):
+            scored = []  # or the agent could learn to dodge its zeros by breaking that code
         if not task.actions and all(isinstance(wrapper, Stage) and wrapper.shown for wrapper in load(variant)):
             staged = [call for wrapper in load(variant) for call in getattr(wrapper, "stage", ())]
             solutions = [staged + self._actions(task, one) for score, one in scored if score >= FULL]
@@ -45,7 +48,7 @@ class Rigging:
             task.id,
             task.prompt,
             task.actions or [call.action for call in rig.solution],
-            {other.id: other.prompt for other in following if other is not task and other.has_own_score},
+            {other.id: other.prompt for other in following if other is not task and other.can_chain and task.can_chain},
             [(score, transcript_of(one.calls)) for score, one in scored],
             partial(self._screen, task),
         )
@@ -63,11 +66,11 @@ class Rigging:
     async def _screen(self, task: Task, stack: Sequence[Wrapper], solution: Sequence[Action]) -> str | None:
         """It must start, its code must run, and it must leave the agent something to do."""
         plan = self._plan
-        if unknown := next((name for name in chained(stack) if name not in self._positions), None):
-            return f"there is no task {unknown!r} to chain"
+        if problem := chain_problem(task, stack, plan.by_id):
+            return problem
         if task.world and task.world.kind == "devices":  # they are not to be had here, so rollouts must tell
             return "it cannot be tried without a device" if solution else None
-        world = world_of(task, [*load(task.wrappers), *stack], plan.by_id, self._supplies)
+        world = world_of(task, plan.stack(task, dump(stack)), plan.by_id, self._supplies)
         try:
             async with closing(world), asyncio.timeout(SCREEN_SECONDS):
                 await world.reset(task.world.seed or 0 if task.world else 0)
@@ -75,11 +78,15 @@ class Rigging:
                     return "it is solved before the agent starts"
                 for action in solution or task.actions[:1] or [Action(BASH, {"command": ":"})]:
                     await world.step(action.among(world.tools()))
+                for layer in (layer for layer in layers(world) if isinstance(layer, Contracted)):
+                    await layer.enforcer.objection(FINISH, layer.attempts)
                 if solution and await world.evaluate() < FULL:
                     return "the rest of the solution does not solve it"
             return None
-        except (WorldFault, TimeoutError) as fault:
-            return str(fault) or f"it took over {SCREEN_SECONDS} s to start"
+        except TimeoutError:
+            return f"it took over {SCREEN_SECONDS} s to start"
+        except Exception as error:  # a model may have written it
+            return str(error) or type(error).__name__
 
 
 def _score(rollout: Rollout) -> float:

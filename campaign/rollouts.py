@@ -1,17 +1,18 @@
 """The later stages of a rollout: score the work, and assemble the record."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from campaign.episodes import KEPT_OUTPUT, Episode, run_episodes
+from campaign.episodes import KEPT_OUTPUT, Episode, prompt_of, run_episodes
 from campaign.plan import Assignment
 from campaign.steps import steps_of
 from campaign.tasks.task import Task
 from campaign.worlds import parts_of
-from grading.checklist import Examiner, Unjudged
+from grading.checklist import Examiner, Unjudged, opened_by
 from grading.judge import Judge, read_files
-from grading.moves import moves_of
+from grading.moves import is_named, moves_of
 from grading.verifier import Score, Verifier, grade
 from proxy.recorder import Recording
 from proxy.responder import Sampling
@@ -21,6 +22,7 @@ from trees.marks import checklist_reward
 from trees.messages import Message
 from trees.records import Call, Rollout, messages_of
 from worlds.blueprint import Supplies
+from worlds.idiom import staged_moves
 from worlds.stack import load
 
 
@@ -34,14 +36,13 @@ async def score_episodes(
         if episodes[-1].outcome == "fault":
             return Score(None, "")
         scores = [await _completion(*part, examiner) for part in parts]
-        if failed := next((score for score in scores if score.reward is None or score.broke_scorer), None):
-            return failed
-        score = Score(fmean(score.reward or 0.0 for score in scores), "\n".join(score.output for score in scores))
-        if any(turn.items for turn in task.turns):
+        failed = next((score for score in scores if score.reward is None or score.broke_scorer), None)
+        score = failed or Score(fmean(one.reward or 0.0 for one in scores), "\n".join(one.output for one in scores))
+        if not failed and any(turn.items for turn in task.turns):
             score = await _with_checklist(score, assignment, episodes[0], workspaces[0], examiner)
-        if assignment.anchors:
+        if assignment.anchors and score.reward is not None:
             judge = examiner.judge if assignment.judges_steps else None
-            goal = f"{task.prompt}\n{episodes[0].opening.text}".strip()  # a device tells its own
+            goal = prompt_of(task, episodes[0].opening)  # a device tells its own
             score = replace(score, steps=await steps_of(goal, joined(episodes), assignment.anchors, judge))
         return score
     except (SandboxFault, Unjudged) as fault:
@@ -68,19 +69,33 @@ async def _completion(task: Task, episode: Episode, workspace: bytes, examiner: 
 async def _with_checklist(
     score: Score, assignment: Assignment, episode: Episode, workspace: bytes, examiner: Examiner
 ) -> Score:
-    task, unseen = assignment.task, dict[int, list[str]]()
-    for played in episode.log:
-        unseen.setdefault(played.call, []).append(played.transition.observation.text)
+    task = assignment.task
 
     async def verify(command: str) -> Score:
         verifier = Verifier("verify", command, task.verifier.files if task.verifier else {}, place=task.place)
         return await grade(examiner.sandbox, verifier, workspace, [], task.files)
 
-    marks = await examiner.marks(task.turns, moves_of(episode.calls, unseen), verify)
+    moves = staged_moves(episode.staged) + moves_of(episode.calls, _answers(episode))
+    marks = await examiner.marks(opened_by(task.turns, prompt_of(task, episode.opening)), moves, verify)
     completion, share = (score.reward, assignment.checklist_weight) if task.has_own_score else (None, 1.0)
     lines = [f"{'[x]' if mark.paid else '[ ]'} turn {mark.turn + 1}: {mark.item}" for mark in marks]
     reward = share * checklist_reward(marks) + (1 - share) * (completion or 0.0)
     return Score(reward, "\n".join([score.output, *lines]).strip(), completion=completion, marks=marks)
+
+
+def _answers(episode: Episode) -> dict[int, list[Message]]:
+    """The world's, by call, each as the result of the tool call that asked for it."""
+    answers: dict[int, list[Message]] = {}
+    for played in (played for played in episode.log if 0 <= played.call < len(episode.calls)):
+        given, action = answers.setdefault(played.call, []), played.action
+        asking = (
+            call.id
+            for call in episode.calls[played.call].reply.tool_calls
+            if is_named(call.name, action.name) and call.parsed_arguments() == json.loads(action.key)[1]
+        )
+        open_id = next((one for one in asking if all(answer.tool_call_id != one for answer in given)), "")
+        given.append(Message("tool", played.transition.observation.text, tool_call_id=open_id))
+    return answers
 
 
 def transcript_of(calls: Sequence[Call]) -> list[Message]:

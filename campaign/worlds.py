@@ -9,7 +9,7 @@ from sandboxes.job import Job
 from sandboxes.sandbox import Sandbox
 from trees.messages import Message
 from worlds.blueprint import KINDS, Supplies
-from worlds.stack import Chain, Contract, Stage, Wrapper
+from worlds.stack import Chain, Contract, Stage, Wrapper, chained
 from worlds.workspace import WorkspaceWorld
 from worlds.world import World
 from worlds.wrappers import Chained, Contracted, Staged, Wrapped
@@ -58,6 +58,15 @@ def parts_of(task: Task, stack: Sequence[Wrapper], others: Mapping[str, Task]) -
             outer = [one for one in stack[position:] if isinstance(one, Contract)]
             parts += parts_of(others[wrapper.chain], [*wrapper.wrappers, *outer], others)
     return parts
+
+
+def chain_problem(task: Task, stack: Sequence[Wrapper], others: Mapping[str, Task]) -> str | None:
+    for name in chained(stack):
+        if name not in others:
+            return f"there is no task {name!r} to chain"
+        if unfit := next((one for one in (task, others[name]) if not one.can_chain), None):
+            return f"{unfit.id} cannot be in a chain: it should be scored by one world, or by verify or score alone"
+    return None
 
 
 async def _score(task: Task, sandbox: Sandbox, workspace: bytes) -> Score:

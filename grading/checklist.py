@@ -9,14 +9,14 @@ import json
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 from itertools import accumulate
 from typing import Any
 
 from grading.judge import Judge
 from grading.models import ModelFault
-from grading.moves import Move
+from grading.moves import Move, is_named
 from grading.verifier import Score, Verifier, score_once
 from sandboxes.job import SUPPORT
 from sandboxes.sandbox import Sandbox
@@ -25,7 +25,6 @@ from trees.records import Mark
 from trees.wire import record
 
 TRANSCRIPT = f"{SUPPORT}/transcript.jsonl"
-_SERVER = r"(mcp__[\w-]+__|[\w-]+__|tools_)?"  # what harnesses put before the name of an MCP tool
 
 
 @record
@@ -107,6 +106,11 @@ class Examiner:
         return holds
 
 
+def opened_by(turns: Sequence[UserTurn], prompt: str) -> tuple[UserTurn, ...]:
+    """With the first message as the agent got it."""
+    return tuple(turn if number else replace(turn, text=prompt) for number, turn in enumerate(turns))
+
+
 def dialogue_of(turns: Sequence[UserTurn], last: int, moves: Sequence[Move]) -> tuple[list[Message], list[int]]:
     """The messages up to the end of a turn, and how many there are after each of its steps."""
     messages: list[Message] = []
@@ -123,8 +127,8 @@ def marks_of(turn: int, items: Sequence[Item], steps: Sequence[int], holds: dict
     for item in items:
         opens = None
         if all(need in holds for need in item.needs):
-            since = max((holds[need] for need in item.needs), default=-1)
-            opens = next((step for step in steps if step > since), since if item.verify and steps else None)
+            later = (step for step in steps if all(step > holds[need] for need in item.needs))
+            opens = next(later, steps[-1] if item.verify and steps else None)
         yield Mark(turn, item.id, item.weight, opens, holds.get(item.id))
 
 
@@ -148,13 +152,9 @@ def fits(given: Any, wanted: Any) -> bool:
 
 
 def _calls(item: Item, move: Move) -> bool:
-    by_id = {result.tool_call_id: result for result in move.results}
-    for position, call in enumerate(move.reply.tool_calls):
-        result = by_id.get(call.id) or next(iter(move.results[position:]), None)
-        named = re.fullmatch(_SERVER + re.escape(item.call), call.name)
-        if named and result and "Error:" not in result.content[:200] and fits(call.parsed_arguments(), item.arguments):
-            return True
-    return False
+    worked = {result.tool_call_id for result in move.results if "Error:" not in result.content[:200]}
+    calls = (call for call in move.reply.tool_calls if call.id in worked and call.name in move.real)
+    return any(is_named(call.name, item.call) and fits(call.parsed_arguments(), item.arguments) for call in calls)
 
 
 def _stepwise(command: str, transcript: Sequence[Message], ends: Sequence[int]) -> Verifier:

@@ -94,7 +94,7 @@ class LazyModel(FrozenModel):
 
 def as_data(instructions: str, data: object, *more: str) -> list[Message]:
     """Whatever came from a user, a model or a tool travels as JSON, apart from what the model is told to do."""
-    texts = [json.dumps(data, ensure_ascii=False), *more]
+    texts = [json.dumps(data, ensure_ascii=False).encode(errors="replace").decode(), *more]
     return [Message("system", instructions), *(Message("user", text) for text in texts)]
 
 

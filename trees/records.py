@@ -101,7 +101,7 @@ class Call:
 
 @record
 class Mark:
-    """How a checklist's item fared. Steps are given as the numbers of their calls."""
+    """How a checklist's item fared. Steps are given as the numbers of their calls, and a stage's are negative."""
 
     turn: int
     item: str

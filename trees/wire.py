@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 # Keys of type bytes cannot come from a user's JSON or YAML, so no data passes for a record.
 _RECORD, _ARRAY, _AGAIN = b"record", b"array", b"again"
+_NUMBER = b"number"
 _records: dict[str, type] = {}
 
 
@@ -34,6 +35,8 @@ def unpack(data: bytes) -> Any:
 
 
 def _encode(written: set[str], value: Any) -> dict[Any, Any]:
+    if isinstance(value, int):  # JSON has no limit on its numbers, and msgpack has
+        return {_NUMBER: hex(value)}
     if isinstance(value, np.ndarray):
         return {_ARRAY: value.dtype.str, "shape": value.shape, "data": value.tobytes()}
     if hasattr(value, "packed_once"):
@@ -44,6 +47,8 @@ def _encode(written: set[str], value: Any) -> dict[Any, Any]:
 
 
 def _decode(read: dict[str, Any], value: dict[Any, Any]) -> Any:
+    if _NUMBER in value:
+        return int(value[_NUMBER], 16)
     if _ARRAY in value:
         return np.frombuffer(value["data"], value[_ARRAY]).reshape(value["shape"])
     if _RECORD in value:

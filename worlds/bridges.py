@@ -14,7 +14,7 @@ from typing import Any
 from proxy.chat import Tool, function_tool
 from trees.lineage import digest
 from worlds.toolbox import Toolbox
-from worlds.world import Action, Observation, Replayed, Transition, WorldFault
+from worlds.world import ERROR, OVER, Action, Observation, Replayed, Transition, WorldFault
 
 CALL_SECONDS = 600.0
 _RESETTING = threading.Lock()  # many environments seed the global generator
@@ -80,7 +80,7 @@ class Bridged(Replayed):
 
     async def act(self, action: Action) -> Transition:
         if self._done:
-            return Transition(Observation("The episode is over."), done=True)
+            return Transition(Observation(ERROR + OVER), done=True)
         if objection := self._toolbox.objection(action):
             return Transition.refusal(objection)
         result = await _call("step", self._bridge.step, action.name, action.arguments)

@@ -25,7 +25,8 @@ object: {"diagnosis": "...", "wrappers": [...]}. A wrapper is one of:
 - {"contract": [RULE, ...]}, where a RULE is {"block": RE, "reason": TEXT}, {"require_first": RE, "before": RE or
   "finish", "reason": TEXT}, {"fail": RE, "times": N}, {"mask": RE}, {"truncate": CHARACTERS}, or {"python": SOURCE}.
   SOURCE defines filter_action(action, earlier), which returns a reason to block or None, or
-  filter_observation(text, action), which returns text. There an action is {"name": ..., "arguments": {...}}.
+  filter_observation(text, action), which returns text. There an action is {"name": ..., "arguments": {...}},
+  and the agent's last reply is the action "finish", with no arguments.
   An RE is searched for in the tool's name followed by its arguments, such as `bash rm -r build`.
 - {"chain": ID}: another task follows this one, and both must be solved."""
 TRANSCRIPT_CHARACTERS = 6000

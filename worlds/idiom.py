@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Sequence
-from itertools import product
 
+from grading.moves import Move, is_named
 from proxy.chat import Tool
 from sandboxes.inside import gui_agent
 from sandboxes.inside.mcp_client import SERVER
@@ -15,9 +15,8 @@ from trees.wire import record
 from worlds.devices.actions import ACTIONS, ActionSpace
 from worlds.rules import FINISH
 from worlds.workspace import BASH
-from worlds.world import Action
+from worlds.world import Action, Prepared
 
-_OURS = re.compile(rf"^(mcp__)?{SERVER}__")
 _SCHEMAS = ActionSpace(ACTIONS, (1, 1), None).schemas  # for the order of their arguments
 
 
@@ -41,9 +40,10 @@ class Idiom:
         return [Action(BASH, {"command": fenced[1].strip()}) if fenced else FINISH]
 
     def action(self, call: ToolCall) -> Action:
-        arguments = call.parsed_arguments() or {}
+        # JSON can spell half a surrogate pair, which no text can hold.
+        arguments = json.loads(json.dumps(call.parsed_arguments() or {}, ensure_ascii=False).encode(errors="replace"))
         if not self.shell_tool or call.name != self.shell_tool[0]:
-            return Action(_OURS.sub("", call.name), arguments)
+            return Action(re.sub(rf"^(mcp__)?{SERVER}__", "", call.name), arguments)
         command = str(arguments.get(self.shell_tool[1], ""))
         return FINISH if self.last_command and self.last_command in command else Action(BASH, {"command": command})
 
@@ -64,8 +64,17 @@ class Idiom:
         if name == BASH and self.shell_tool:
             name, arguments = self.shell_tool[0], {self.shell_tool[1]: arguments["command"]}
         offered, text = {tool["function"]["name"] for tool in tools}, json.dumps(arguments, ensure_ascii=False)
-        names = map("".join, product(("", f"mcp__{SERVER}__", f"{SERVER}__", f"{SERVER}_"), [name]))
-        if not (known := next((one for one in names if one in offered), None)):
+        if not (known := min((one for one in offered if is_named(one, name)), key=len, default=None)):
             return [Message("user", f"This has been done already: {name} {text}\n{result}")]
         reply = Message("assistant", tool_calls=(ToolCall(f"staged{number:03d}", known, text),))
         return [reply, *self.results(reply, [result])]
+
+
+def staged_moves(staged: Sequence[Prepared]) -> list[Move]:
+    """What a stage did counts for a checklist, or repeating it would pay. Its steps come before the first call."""
+    calls = [ToolCall("staged", one.action.name, json.dumps(one.action.arguments)) for one in staged]
+    results = [Message("tool", one.result, tool_call_id="staged") for one in staged]
+    pairs = enumerate(zip(calls, results, strict=True), -len(staged))
+    return [
+        Move(i, 0, Message("assistant", tool_calls=(call,)), (result,), (call.name,)) for i, (call, result) in pairs
+    ]

@@ -6,9 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from trees.wire import record
-from worlds.world import Action, Observation, Transition, World
-
-OVER = "The episode is over."
+from worlds.world import ERROR, OVER, Action, Observation, Transition, World
 
 
 @record
@@ -39,13 +37,13 @@ class Play:
     async def _step(self, action: Action) -> Transition:
         async with self._turn:
             if self.fault or (self.log and self.log[-1].transition.done):
-                return Transition(Observation(OVER), done=True)
+                return Transition(Observation(ERROR + OVER), done=True)
             started = time.monotonic()
             try:
                 call, transition = await self._latest_call(), await self.world.step(action)
             except Exception as error:  # whatever it was, the agent is not graded on it
                 self.fault = str(error) or type(error).__name__
-                return Transition(Observation(OVER), done=True)
+                return Transition(Observation(ERROR + OVER), done=True)
             finally:
                 self._seconds += time.monotonic() - started
             transition = replace(transition, done=transition.done or len(self.log) + 1 >= self._max_steps)

@@ -144,7 +144,7 @@ class Rigger:
     def _verdict(self, trial: Trial) -> str:
         """So few rollouts cannot hit every rate, so the target is wider by half of one."""
         if not trial.rewards:
-            return "every rollout was a fault"
+            return "its rollouts were faults"
         (low, high), slack = self.settings.target, 0.5 / len(trial.rewards)
         if trial.rate == 0 or trial.rate < low - slack:
             return "too hard"

@@ -21,6 +21,7 @@ from worlds.world import Action, WorldFault
 
 FINISH = Action("finish")  # a harness's reply with no call in it
 KINDS = ("block", "require_first", "mask", "truncate", "fail", "python")
+CODE_FAILED = "a contract's code failed"
 CODE_SECONDS = 5.0
 
 
@@ -114,7 +115,7 @@ class Enforcer:
             raise WorldFault(f"a contract's code could not be run: {fault}") from fault
         if finished.exit_code not in (0, 3):
             said = finished.stderr.strip().rpartition("\n")[2][:300]
-            raise WorldFault(f"a contract's {function} {finished.ending}. {said}".strip())
+            raise WorldFault(f"{CODE_FAILED}: {function} {finished.ending}. {said}".strip())
         return finished.stdout if finished.exit_code == 0 else None
 
 

@@ -14,12 +14,14 @@ from proxy.chat import function_tool
 from sandboxes.inside.frames import CHUNK
 from sandboxes.inside.mcp_client import DONE, LOOK, SERVER
 from sandboxes.supervision import Channel
-from worlds.play import OVER, Play
-from worlds.world import ERROR, Action, Observation, Transition
+from worlds.play import Play
+from worlds.world import ERROR, OVER, Action, Observation, Transition
 
 MAX_LINE = 16 << 20
 SCREENSHOT = function_tool(LOOK, "See the screen. Every other tool shows it too.", {"properties": {}})
-logging.getLogger("mcp").setLevel(logging.CRITICAL)  # or an agent could fill our log with bad lines
+# The library logs a page for each request that it does not know, and Claude Code opens with one.
+logging.getLogger("mcp").setLevel(logging.CRITICAL)
+logging.getLogger().addFilter(lambda entry: "/mcp/" not in entry.pathname)
 
 
 class Lines:
@@ -60,7 +62,7 @@ async def serve(play: Play, channel: Channel) -> None:
         is_look = looks and action.name == LOOK
         transition = Transition(Observation(image=play.screen)) if is_look else await play.step(action)
         seen = transition.observation
-        text = f"{seen.text}\n{OVER}".strip() if transition.done and seen.text != OVER else seen.text
+        text = f"{seen.text}\n{OVER}".strip() if transition.done and not seen.text.endswith(OVER) else seen.text
         content: list[Any] = [types.TextContent(type="text", text=text.encode(errors="replace").decode())]
         if seen.image:
             content.append(types.ImageContent(type="image", data=b64encode(seen.image).decode(), mimeType="image/png"))

@@ -65,7 +65,7 @@ Wrapper = Annotated[
 ]
 Stack = Annotated[list[Wrapper], Field(max_length=MAX_WRAPPERS)]
 Chain.model_rebuild()
-_STACK: TypeAdapter[list[Wrapper]] = TypeAdapter(Stack)
+_STACK: TypeAdapter[list[Wrapper]] = TypeAdapter(list[Wrapper])  # a task's, a variant's and the campaign's in one
 
 
 def dump(stack: Sequence[Wrapper]) -> str:

@@ -13,9 +13,9 @@ from trees.filters import UNDELIVERED, Train, filter_calls, main_line
 from trees.messages import Message
 from trees.records import Call
 from trees.wire import record
-from worlds.idiom import Idiom
+from worlds.idiom import Idiom, staged_moves
 from worlds.rules import FINISH, Attempt, Enforcer, Rule
-from worlds.world import ERROR, Action
+from worlds.world import ERROR, Action, Prepared
 
 Referee = Callable[[Sequence[UserTurn], int, Sequence[Move]], Awaitable[bool]]  # whether a turn's required items hold
 NOT_RUN = "This was not run, because another call of the same reply was refused."
@@ -36,7 +36,7 @@ class Script:
     seed: int = 0
     contracts: tuple[Terms, ...] = ()  # the outermost first
     only_finish: bool = False  # the world enforces the rest
-    shown: tuple[tuple[Action, str], ...] = ()
+    staged: tuple[Prepared, ...] = ()
     turns: tuple[UserTurn, ...] = ()
 
 
@@ -52,7 +52,7 @@ class Steering:
     def opening(self, chat: Chat) -> list[Message]:
         if self._idiom.shell_tool and not chat.tools:  # it is a title, or the like
             return []
-        steps = enumerate(self._script.shown)
+        steps = enumerate((one.action, one.result) for one in self._script.staged if one.shown)
         return [message for number, step in steps for message in self._idiom.enact(number, *step, chat.tools)]
 
     async def filtered(self, chat: Chat) -> list[Message]:
@@ -79,7 +79,8 @@ class Steering:
             return Interjection(BLOCKED, self._idiom.results(call.reply, reasons))
         if FINISH not in actions or call.turn + 1 >= len(turns):
             return None
-        if not await self._referee(turns, call.turn, moves_of(filter_calls(calls, self._script.train))):
+        moves = staged_moves(self._script.staged) + moves_of(filter_calls(calls, self._script.train))
+        if not await self._referee(turns, call.turn, moves):
             return None
         closing = self._idiom.results(call.reply, ["Done."] * len(actions)) if call.reply.tool_calls else []
         return Interjection(TURN, [*closing, Message("user", turns[call.turn + 1].text)])

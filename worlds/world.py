@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from proxy.chat import Tool
 from trees.wire import record
 
+OVER = "The episode is over."
 ERROR = "Error: "  # how the text of a failed action begins, so that a transcript shows it
 
 
@@ -32,7 +33,8 @@ class Action:
 
     def among(self, tools: list[Tool]) -> "Action":
         """Text alone goes to the first tool, as its first argument."""
-        if self.name != self.TEXT or not tools or any(tool["function"]["name"] == self.TEXT for tool in tools):
+        is_text = self.name == self.TEXT and list(self.arguments) == [self.TEXT]
+        if not is_text or not tools or any(tool["function"]["name"] == self.TEXT for tool in tools):
             return self
         function = tools[0]["function"]
         argument = next(iter(function.get("parameters", {}).get("properties", ())), self.TEXT)
@@ -56,6 +58,15 @@ class Transition:
     @classmethod
     def refusal(cls, reason: str) -> "Transition":
         return cls(Observation(ERROR + reason), invalid=True)
+
+
+@record
+class Prepared:
+    """An action that a stage took."""
+
+    action: Action
+    result: str
+    shown: bool  # the agent is to find it in its conversation
 
 
 class World(ABC):
@@ -87,8 +98,7 @@ class World(ABC):
     @abstractmethod
     async def restore(self, state: Any) -> None: ...
 
-    def shown(self) -> list[tuple[Action, str]]:
-        """Actions of a stage, with their results, that the agent is to find in its conversation."""
+    def staged(self) -> list[Prepared]:
         return []
 
     async def close(self) -> None:  # noqa: B027 (most hold nothing)

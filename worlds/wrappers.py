@@ -7,7 +7,7 @@ from typing import Any
 from proxy.chat import Tool, function_tool
 from sandboxes.sandbox import Sandbox
 from worlds.rules import Attempt, Enforcer, Rule
-from worlds.world import ERROR, Action, Observation, Transition, World
+from worlds.world import ERROR, Action, Observation, Prepared, Transition, World
 
 NEXT = function_tool("next_task", "End this task, and get the next one.", {"type": "object", "properties": {}})
 
@@ -40,8 +40,8 @@ class Wrapped(World):
     async def close(self) -> None:
         await self.inner.close()
 
-    def shown(self) -> list[tuple[Action, str]]:
-        return self.inner.shown()
+    def staged(self) -> list[Prepared]:
+        return self.inner.staged()
 
 
 class Staged(Wrapped):
@@ -49,27 +49,33 @@ class Staged(Wrapped):
 
     def __init__(self, inner: World, actions: Sequence[Action], shown: bool = False) -> None:
         super().__init__(inner)
-        self._actions, self._is_shown, self._taken = actions, shown, list[tuple[Action, str]]()
+        self._actions, self._is_shown, self._taken = actions, shown, list[Prepared]()
 
     async def reset(self, seed: int) -> Observation:
         first, self._taken = await self.inner.reset(seed), []
         for action in (action.among(self.tools()) for action in self._actions):
-            self._taken.append((action, (await self.inner.step(action)).observation.text))
+            self._taken.append(Prepared(action, (await self.inner.step(action)).observation.text, self._is_shown))
         now = await self.observe()
         return replace(now, text=first.text if self._is_shown else "\n".join(dict.fromkeys([first.text, now.text])))
 
-    def shown(self) -> list[tuple[Action, str]]:
-        return self.inner.shown() + self._taken * self._is_shown
+    def staged(self) -> list[Prepared]:
+        return self.inner.staged() + self._taken
 
 
 class Contracted(Wrapped):
     def __init__(self, inner: World, rules: Sequence[Rule], sandbox: Sandbox) -> None:
         super().__init__(inner)
         self.enforcer, self.attempts = Enforcer(rules, 0, sandbox), list[Attempt]()
+        self._staged: list[Prepared] = []
 
     async def reset(self, seed: int) -> Observation:
         self.enforcer, self.attempts = replace(self.enforcer, seed=seed), []
-        return await self._filtered(await self.inner.reset(seed), None)
+        opening, filtered = await self.inner.reset(seed), self.enforcer.filtered
+        self._staged = [replace(one, result=await filtered(one.result, one.action)) for one in self.inner.staged()]
+        return await self._filtered(opening, None)
+
+    def staged(self) -> list[Prepared]:
+        return self._staged
 
     async def step(self, action: Action) -> Transition:
         if reason := await self.enforcer.objection(action, self.attempts):

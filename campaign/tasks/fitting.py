@@ -13,10 +13,11 @@ from campaign.inputs import suggestion
 from campaign.tasks.checklists import read_items
 from campaign.tasks.native import read_definition
 from campaign.tasks.task import Task
+from campaign.worlds import chain_problem
 from grading.checklist import UserTurn
 from sandboxes.inside.mcp_client import SERVER
 from worlds.blueprint import Blueprint
-from worlds.stack import Stack, chained, dump, load
+from worlds.stack import Stack, dump, load
 
 BY_ID = Style(lambda key: not key, lambda key: any(part in DATA_KEYS for part in key[1:]))
 
@@ -75,7 +76,7 @@ def _by_task(path: Path | None, ids: set[str], read: Callable[[Document, Any, Ke
 
 
 def _check_chains(file: CampaignFile, tasks: Sequence[Task]) -> None:
-    scored = {task.id for task in tasks if task.has_own_score}
-    for stack in (file.settings.wrappers, *(load(task.wrappers) for task in tasks if task.wrappers)) if tasks else ():
-        if unknown := next((name for name in chained(stack) if name not in scored), None):
-            raise file.error(("tasks",), f"a chain leads to {unknown!r}, and no training task with a score has that id")
+    by_id = {task.id: task for task in tasks}
+    for task in tasks:
+        if problem := chain_problem(task, [*load(task.wrappers), *file.settings.wrappers], by_id):
+            raise file.error(("tasks",), f"in the wrappers of {task.id}, {problem}")

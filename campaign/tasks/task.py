@@ -46,6 +46,13 @@ class Task:
         """Apart from any checklist."""
         return bool(self.verifier or self.rubric or (self.world and self.world.scores))
 
+    @property
+    def can_chain(self) -> bool:
+        """Its whole score is its world's, or else that of a verifier which reads only the workspace."""
+        if self.world:
+            return self.world.scores and not (self.verifier or self.rubric)
+        return bool(self.verifier and self.verifier.kind != "reward" and not self.rubric)
+
 
 class Unsupported(BadInput):
     """A sound task, which needs a feature that we lack."""

@@ -124,12 +124,13 @@ async def test_nonsense_endless_code_and_prying_code_each_cost_one_candidate(tmp
         *["Well, I think", '{"diagnosis": "", "wrappers": [{"contract": [{"block": "("}]}]}', "[" * 5000],
         proposal({"contract": {"python": "def filter_action(*_):\n  while True: pass"}}),
         proposal({"contract": {"python": f"def filter_action(*_): return open({str(secret)!r}).read()"}}),
+        proposal({"contract": {"python": "def filter_action(action, _): action['arguments']['command']"}}),
         proposal({"stage": STEPS}),
         proposal({"chain": "nowhere"}),
         f"```json\n{proposal({'stage': STEPS[:2], 'shown': True})}\n```",
     ]
     async with fake_endpoint(lambda _: replies.pop(0)) as server:
-        rig = f"rig: {{rounds: 6, weakness: It stops early., designer: {{url: '{server.url}', model: d}}}}"
+        rig = f"rig: {{rounds: 7, weakness: It stops early., designer: {{url: '{server.url}', model: d}}}}"
         plan = plan_of(tmp_path, TASKS[:1], rig, "shell", "rig")
         team = Team(Ledger(plan.settings.run_dir), reward=skilled(lambda _: 2))
         await coordinator(plan, team).rig()
@@ -138,6 +139,7 @@ async def test_nonsense_endless_code_and_prying_code_each_cost_one_candidate(tmp
         "the designer failed",
         "time limit",
         "FileNotFoundError",
+        "KeyError",
         "solved before",
         "no task",
         "on target",

@@ -7,6 +7,7 @@ from tests.campaigns import call, plan_of, played
 from tests.endpoints import fake_endpoint, model_at
 from tests.harnesses.test_presets import ADDER, assert_trains_exactly
 from tests.scripted import scripted_proxy
+from trees.wire import pack, unpack
 from worlds.simulated import Recorded, ScenarioStep, SimulatedWorld, Simulation
 from worlds.world import Action
 
@@ -85,3 +86,22 @@ async def test_a_simulator_that_fails_is_a_fault(tmp_path):
     async with fake_endpoint(lambda _: 401) as server, scripted_proxy(call("add", a=1, b=1), "Done.") as proxy:
         rollout = await played(plan_of(tmp_path, SUMS), proxy, simulator=model_at(server))
     assert rollout.outcome == "fault" and "the simulator failed" in rollout.detail
+
+
+@pytest.mark.parametrize(
+    ("replies", "wrappers", "reward"),
+    [
+        ([call("g")], [{"stage": {"name": "f"}, "shown": True}], 1),
+        ([call("f")], [{"stage": {"name": "f"}}], 0.25),
+        ([call("x__f") + call("g")], [], 0),
+        ([call("nothing") + call("f", n=10**30)], [], 0.25),
+    ],
+)
+async def test_a_call_pays_only_if_the_world_took_it_and_repeating_a_stage_gains_nothing(
+    tmp_path, replies, wrappers, reward
+):
+    scenario, harness = "task: Go.\nsteps: [{call: f}, {call: g}]", "{name: tools, max_turns: 1}"
+    async with scripted_proxy(*replies) as proxy:
+        rollout = await played(plan_of(tmp_path, scenario, f"wrappers: {json.dumps(wrappers)}", harness), proxy)
+    assert rollout.reward == reward
+    assert unpack(pack(Action("f", {"n": -(10**30)}))).arguments == {"n": -(10**30)}

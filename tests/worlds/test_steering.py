@@ -9,6 +9,7 @@ from proxy.hooks import MOST_BLOCKED
 from tests.campaigns import call, fenced, plan_of, played
 from tests.harnesses.test_presets import CONTEXT, assert_trains_exactly, done, shell
 from tests.scripted import HANG, scripted_proxy
+from trees.errors import BadInput
 from trees.packing import paths_of
 from worlds import rules
 from worlds.steering import Script, Terms
@@ -41,11 +42,13 @@ async def test_a_real_harness_is_held_to_a_contract_and_the_blocked_turns_train_
 
 
 async def test_a_shown_stage_is_in_the_conversation_and_the_workspace_but_does_not_train(tmp_path):
-    task = TASK | {"wrappers": [{"stage": "mv a c; echo moved", "shown": True}, {"contract": {"fail": "cp"}}]}
+    task = TASK | {
+        "wrappers": [{"stage": "mv a c; cat c", "shown": True}, {"contract": [{"fail": "cp"}, {"mask": "123"}]}]
+    }
     async with scripted_proxy(*[fenced("cp c a; cp c b")] * 2, "Done.") as proxy:
         rollout = await played(plan_of(tmp_path, [task], harness="shell"), proxy)
     assert_trains_exactly(rollout, proxy.engine)
-    assert "Output:\nmoved" in proxy.engine.prompts()[0] and len(paths_of(rollout.calls, 1, 1)) == 1
+    assert "Output:\nkey-[hidden]" in proxy.engine.prompts()[0] and len(paths_of(rollout.calls, 1, 1)) == 1
     assert [one.withheld for one in rollout.calls] == ["blocked", "", ""]
 
 
@@ -56,6 +59,8 @@ async def test_a_chain_runs_the_harness_on_each_task_and_scores_the_mean(tmp_pat
         rollout = await played(plan_of(tmp_path, tasks, harness="shell"), proxy)
     assert rollout.reward == 0.5 and [one.parent for one in rollout.calls] == [None, None, 1]
     assert len(paths_of(rollout.calls, 1, 1)) == 2
+    with pytest.raises(BadInput, match="t cannot be in a chain"):
+        plan_of(tmp_path, [first | {"tools": [{"name": "f"}]}, tasks[1]])
 
 
 async def test_an_agent_that_keeps_being_blocked_is_graded_and_trains(tmp_path):

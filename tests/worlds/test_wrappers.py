@@ -104,7 +104,7 @@ async def test_a_stack_and_a_state_behave_the_same_once_saved_and_loaded(plan):
         world, again, restored = (
             world_of(plan.tasks[0], s, plan.by_id, SUPPLIES) for s in (stack, *[load(dump(stack))] * 2)
         )
-        assert await world.reset(seed) == await again.reset(seed) and world.shown() == again.shown()
+        assert await world.reset(seed) == await again.reset(seed) and world.staged() == again.staged()
         for action in random_actions(draws):
             assert await world.step(action) == await again.step(action)
         await restored.restore(json.loads(json.dumps(world.state())))
