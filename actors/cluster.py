@@ -11,6 +11,8 @@ from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
+from trees.errors import Failure
+
 # Ray puts the current folder on its workers' path. It must be ours, or a user's trees.py would shadow our trees/.
 PACKAGES = Path(__file__).parent.parent
 # One for the process, since Ray keeps the first that it reads, and would send that to each later private Ray.
@@ -32,8 +34,11 @@ def _connect(stack: ExitStack, **options: Any) -> None:
     import ray
 
     namespace = f"arborl-{secrets.token_hex(4)}"
-    with chdir(PACKAGES):
-        ray.init(namespace=namespace, log_to_driver=False, logging_level=logging.ERROR, **options)
+    try:
+        with chdir(PACKAGES):
+            ray.init(namespace=namespace, log_to_driver=False, logging_level=logging.ERROR, **options)
+    except Exception as error:  # Ray raises a bare one when it is too slow to start
+        raise Failure(f"Ray could not be started or joined: {error}") from error
     stack.callback(ray.shutdown)
 
 

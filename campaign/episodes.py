@@ -45,6 +45,12 @@ class Episode:
     score: float | None = None
     staged: tuple[Prepared, ...] = ()
 
+    def played_by_call(self) -> dict[int, list[Played]]:
+        found: dict[int, list[Played]] = {}
+        for played in self.log:
+            found.setdefault(played.call, []).append(played)
+        return found
+
 
 async def run_episodes(
     assignment: Assignment, supplies: Supplies, proxy: Recording, sampling: Sampling

@@ -1,7 +1,6 @@
 """The later stages of a rollout: score the work, and assemble the record."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -12,7 +11,7 @@ from campaign.tasks.task import Task
 from campaign.worlds import parts_of
 from grading.checklist import Examiner, Unjudged, opened_by
 from grading.judge import Judge, read_files
-from grading.moves import is_named, moves_of
+from grading.moves import Move, is_error, moves_of
 from grading.verifier import Score, Verifier, grade
 from proxy.recorder import Recording
 from proxy.responder import Sampling
@@ -75,7 +74,7 @@ async def _with_checklist(
         verifier = Verifier("verify", command, task.verifier.files if task.verifier else {}, place=task.place)
         return await grade(examiner.sandbox, verifier, workspace, [], task.files)
 
-    moves = staged_moves(episode.staged) + moves_of(episode.calls, _answers(episode))
+    moves = list(_moves(episode))
     marks = await examiner.marks(opened_by(task.turns, prompt_of(task, episode.opening)), moves, verify)
     completion, share = (score.reward, assignment.checklist_weight) if task.has_own_score else (None, 1.0)
     lines = [f"{'[x]' if mark.paid else '[ ]'} turn {mark.turn + 1}: {mark.item}" for mark in marks]
@@ -83,19 +82,15 @@ async def _with_checklist(
     return Score(reward, "\n".join([score.output, *lines]).strip(), completion=completion, marks=marks)
 
 
-def _answers(episode: Episode) -> dict[int, list[Message]]:
-    """The world's, by call, each as the result of the tool call that asked for it."""
-    answers: dict[int, list[Message]] = {}
-    for played in (played for played in episode.log if 0 <= played.call < len(episode.calls)):
-        given, action = answers.setdefault(played.call, []), played.action
-        asking = (
-            call.id
-            for call in episode.calls[played.call].reply.tool_calls
-            if is_named(call.name, action.name) and call.parsed_arguments() == json.loads(action.key)[1]
-        )
-        open_id = next((one for one in asking if all(answer.tool_call_id != one for answer in given)), "")
-        given.append(Message("tool", played.transition.observation.text, tool_call_id=open_id))
-    return answers
+def _moves(episode: Episode) -> Iterator[Move]:
+    """A world knows what it was asked, however the harness did that, and the last results that no request showed."""
+    yield from staged_moves(episode.staged)
+    log = episode.played_by_call()
+    for move in moves_of(episode.calls):
+        answers = [(played.action, played.transition.observation.text) for played in log.get(move.call, ())]
+        worked = tuple((action.name, action.arguments) for action, text in answers if not is_error(text))
+        results = move.results or tuple(Message("tool", text) for _, text in answers)
+        yield replace(move, results=results, worked=move.worked + worked)
 
 
 def transcript_of(calls: Sequence[Call]) -> list[Message]:

@@ -18,7 +18,6 @@ from trees.images import Picture
 from trees.lineage import digest
 from trees.messages import Message
 from trees.records import Step
-from worlds.play import Played
 from worlds.world import Observation
 
 INSTRUCTIONS = """You check one step of an agent's work.
@@ -32,9 +31,7 @@ RECENT, CHARACTERS = 5, 1000  # actions that the judge is shown, and of each tex
 
 async def steps_of(goal: str, episode: Episode, anchors: str, judge: Judge | None) -> tuple[Step, ...]:
     """Without a world, the state is taken to be the last action with its result."""
-    moves, log = moves_of(episode.calls), dict[int, list[Played]]()
-    for played in episode.log:
-        log.setdefault(played.call, []).append(played)
+    moves, log = moves_of(episode.calls), episode.played_by_call()
     actions = [_text(move.reply) for move in moves]
     states = [episode.opening]
     for move, action in zip(moves, actions, strict=True):

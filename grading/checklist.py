@@ -152,9 +152,7 @@ def fits(given: Any, wanted: Any) -> bool:
 
 
 def _calls(item: Item, move: Move) -> bool:
-    worked = {result.tool_call_id for result in move.results if "Error:" not in result.content[:200]}
-    calls = (call for call in move.reply.tool_calls if call.id in worked and call.name in move.real)
-    return any(is_named(call.name, item.call) and fits(call.parsed_arguments(), item.arguments) for call in calls)
+    return any(is_named(name, item.call) and fits(arguments, item.arguments) for name, arguments in move.worked)
 
 
 def _stepwise(command: str, transcript: Sequence[Message], ends: Sequence[int]) -> Verifier:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from grading.moves import Move, is_named
+from grading.moves import Move, is_error, is_named
 from proxy.chat import Tool
 from sandboxes.inside import gui_agent
 from sandboxes.inside.mcp_client import SERVER
@@ -72,9 +72,11 @@ class Idiom:
 
 def staged_moves(staged: Sequence[Prepared]) -> list[Move]:
     """What a stage did counts for a checklist, or repeating it would pay. Its steps come before the first call."""
-    calls = [ToolCall("staged", one.action.name, json.dumps(one.action.arguments)) for one in staged]
-    results = [Message("tool", one.result, tool_call_id="staged") for one in staged]
-    pairs = enumerate(zip(calls, results, strict=True), -len(staged))
-    return [
-        Move(i, 0, Message("assistant", tool_calls=(call,)), (result,), (call.name,)) for i, (call, result) in pairs
-    ]
+    moves = []
+    for number, one in enumerate(staged, -len(staged)):
+        name, arguments = one.action.name, one.action.arguments
+        reply = Message("assistant", tool_calls=(ToolCall("", name, json.dumps(arguments)),))
+        moves.append(
+            Move(number, 0, reply, (Message("tool", one.result),), ((name, arguments),) * (not is_error(one.result)))
+        )
+    return moves

@@ -14,7 +14,7 @@ from campaign.tasks.dialogues import Dialogue
 from grading.checklist import Examiner, Item, Unjudged, UserTurn
 from grading.judge import Judge
 from grading.models import FrozenModel
-from grading.moves import Move
+from grading.moves import Move, is_error
 from grading.verifier import Score
 from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
@@ -121,12 +121,16 @@ async def _judged(
 
 def _moves(dialogue: Dialogue) -> list[Move]:
     moves: list[Move] = []
+    answers = sum(message.role == "tool" for turn in dialogue.turns for message in turn)
+    recorded = iter(dialogue.recorded[len(dialogue.recorded) - answers :])  # any others came before the first turn
     for number, turn in enumerate(dialogue.turns):
         for message in turn[1:]:
             if message.role == "assistant":
-                moves.append(Move(len(moves), number, message, ()))
-            else:
-                moves[-1] = replace(moves[-1], results=(*moves[-1].results, message))
+                moves.append(Move(len(moves), number, message, (), ()))
+            else:  # each result answers a call, as they were recorded
+                action, last = next(recorded).action, moves[-1]
+                worked = ((action.name, action.arguments),) * (not is_error(message.content))
+                moves[-1] = replace(last, results=(*last.results, message), worked=last.worked + worked)
     return moves
 
 

@@ -1,5 +1,6 @@
 """Find the tasks in a file or a folder, and know each one's format by its files."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -84,12 +85,15 @@ def _in_file(path: Path, reader: Reader) -> Iterator[Found]:
 def entries(path: Path) -> Iterator[tuple[str, str, Callable[[], Any]]]:
     """Of JSON Lines, or of one JSON list: each one's place, an id for it, and how to read it."""
     text = read_text(path, MAX_FILE_MB)
-    if path.suffix.lower() == ".json" and text.lstrip().startswith("["):
+    if re.match(r"\s*(\[\s*\{|\{\s*\n)", text):  # no line of JSON Lines begins so
         try:
             listed = parse_json(text)
         except BadInput as error:
             raise BadInput(f"{path}: {error}") from error
-        found = ((f"{path}: entry {count}", partial(_as_it_is, one)) for count, one in enumerate(listed, 1))
+        found = (
+            (f"{path}: entry {count}", partial(_as_it_is, one))
+            for count, one in enumerate(listed if isinstance(listed, list) else [listed], 1)
+        )
     else:
         lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
         found = (
