@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gpu setup
+.PHONY: demo test lint test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gateway test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
@@ -38,6 +38,10 @@ test-vllm: .venv/dev
 # It downloads SmolVLM-256M.
 test-vision: .venv/dev
 	$(BIN)/pytest -q -s --timeout=1800 tests/long/test_vision.py
+
+# A real OpenClaw gateway in front of `arborl assistant`.
+test-gateway: .venv/dev
+	$(BIN)/pytest -q -s --timeout=3600 tests/long/test_gateway.py
 
 test-gpu: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu

@@ -144,6 +144,19 @@ def ground(
 
 
 @app.command()
+def assistant(file: Annotated[Path, typer.Argument(metavar="ASSISTANT.yaml")], overrides: Overrides = None) -> None:
+    """Offer a campaign's trained agent to a chat gateway, as an MCP server on loopback."""
+    import asyncio
+    import signal
+
+    from assistant.serve import serve as serve_offer
+    from assistant.settings import read_offer
+
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that devices are given back
+    asyncio.run(serve_offer(read_offer(file, overrides or []), lambda line: print(line, flush=True)))
+
+
+@app.command()
 def status(run_dir: RunDir, as_json: Annotated[bool, typer.Option("--json", help="One JSON object.")] = False) -> None:
     """Progress, rates, outcomes, and what the run is waiting for."""
     import json

@@ -1,0 +1,1 @@
+"""A trained agent, offered to chat gateways as an MCP server."""
