@@ -5,6 +5,7 @@ Stand-ins take the place of the sandbox, the verifier and the model. A rollout l
 """
 
 import asyncio
+import ctypes
 import json
 import sys
 import tempfile
@@ -64,7 +65,7 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--rollouts", type=int, default=100_000)
     arguments = parser.parse_args()
-    steps, samples = arguments.rollouts // BATCH, dict[int, tuple[float, int, int]]()
+    steps, samples = arguments.rollouts // BATCH, dict[int, tuple[float, int, int, int]]()
     with tempfile.TemporaryDirectory() as name:
         Path(name, "tasks.jsonl").write_text("\n".join([json.dumps({"prompt": "Go.", "verify": "true"})] * 1000))
         campaign = {"model": MODEL, "tasks": "tasks.jsonl", "harnesses": ["shell"], "run_dir": "run", "steps": steps}
@@ -75,8 +76,12 @@ def main() -> None:
             for step in range(1, steps + 1):
                 while not (ledger.folder / f"updates/{step:06d}.json").exists():
                     time.sleep(0.1)
-                everyone = sum(process.memory_info().rss for process in us.children(recursive=True))
-                samples[step] = time.process_time(), us.memory_info().rss, everyone
+                family = [
+                    (one.name().startswith("ray::"), one.memory_info().rss) for one in us.children(recursive=True)
+                ]
+                actors = sum(size for is_actor, size in family if is_actor)
+                ctypes.CDLL(None).malloc_trim(0)  # what glibc keeps free for later is not growth
+                samples[step] = time.process_time(), us.memory_info().rss, actors, sum(s for _, s in family) - actors
 
         (watching := threading.Thread(target=watch, daemon=True)).start()
         with redirect_stdout(sys.stderr):
@@ -87,9 +92,9 @@ def main() -> None:
     early, late = ((samples[end][0] - samples[end - span][0]) / (span * BATCH) for end in (span + 2, last))
     details = {
         "coordinator_ms_a_rollout": [round(1000 * early, 2), round(1000 * late, 2)],
-        "coordinator_mb": [samples[step][1] >> 20 for step in (span + 2, steps // 2, last)],
-        "ray_and_actors_mb": [samples[step][2] >> 20 for step in (span + 2, steps // 2, last)],
     }
+    for name, column in {"coordinator_mb": 1, "actors_mb": 2, "ray_mb": 3}.items():  # at each fifth
+        details[name] = [int(samples[min(last, span * fifth + 2)][column]) >> 20 for fifth in range(1, 6)]
     report(
         arguments.json,
         f"{steps * BATCH} rollouts, the last fifth",
