@@ -65,7 +65,8 @@ class ProxyActor(Actor):
         async def start() -> Recorder:
             context = ray.get_runtime_context()
             journals = Path(context.get_temp_dir(), f"arborl-proxy-{context.get_actor_id()}")
-            recorder = await self.local_setup().recorder(self._engine, journals, self._referee).__aenter__()
+            setup = self.local_setup()
+            recorder = await setup.recorder(setup.responder(self._engine), journals, self._referee).__aenter__()
             self.log.info("started")
             return recorder
 

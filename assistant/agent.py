@@ -32,7 +32,7 @@ from worlds.idiom import Idiom
 from worlds.stack import Contract
 from worlds.steering import Script, Steering
 from worlds.workspace import WorkspaceWorld
-from worlds.world import World
+from worlds.world import Observation, World
 from worlds.wrappers import Contracted
 
 Route = Literal["auto", "command line", "screen"]
@@ -42,14 +42,10 @@ KEPT_WORKSPACES, VERDICT_SECONDS, SAID_CHARACTERS = 20, 24 * 3600.0, 4000
 
 
 class GuardedRun(HarnessRun):
-    """In a world that the caller has made, and with the proxy's hook filled even if there is no contract."""
+    """With the proxy's hook filled even if there is no contract."""
 
-    def within(self, world: World) -> "GuardedRun":
-        self._world = world
-        return self
-
-    def _script(self, seed: int) -> Script:
-        return super()._script(seed) or Script(Idiom.of(traits_of(self._harness)), self._harness.train)
+    def _script(self, seed: int, opening: Observation) -> Script:
+        return super()._script(seed, opening) or Script(Idiom.of(traits_of(self._harness)), self._harness.train)
 
 
 @dataclass(frozen=True)
@@ -131,8 +127,8 @@ class Agent:
             world = Contracted(world, wrapper.contract, sandbox)
         hooks = partial(hook, sandbox=sandbox, referee=Examiner(None, sandbox).may_go_on)
         async with Recorder(self._responder, setup.secrets.variables, None, hooks) as proxy:
-            run = GuardedRun(assignment, assignment.task, [], self._supplies, proxy, setup.sampling)
-            return await run.within(world).episode(f"{assignment.seed} {assignment.id}")
+            run = GuardedRun(assignment, world, sandbox, proxy, setup.sampling)
+            return await run.episode(f"{assignment.seed} {assignment.id}")
 
     def _store(self, assignment: Assignment, episode: Episode, completion: float | None = None) -> Rollout:
         score = Score(None, "") if episode.outcome == "fault" else Score(0, "Unverified.", completion=completion)

@@ -16,8 +16,6 @@ from campaign.devices import local_pools
 from campaign.ledger import Ledger, Run
 from campaign.opening import model_of
 from campaign.setup import Secrets, Setup
-from proxy.endpoint import Endpoint
-from proxy.hosted import HostedResponder
 from proxy.responder import Responder
 from trees.errors import BadInput
 
@@ -58,12 +56,8 @@ async def listening(offer: Offer) -> AsyncIterator[tuple[uvicorn.Server, socket.
 
 
 def _responder(setup: Setup) -> Responder:
-    settings = setup.settings
-    if settings.engine.url:
-        return HostedResponder(Endpoint(settings.engine, settings.model, setup.secrets.engine_key), setup.sampling)
+    if setup.settings.engine.url:
+        return setup.responder(None)
     from proxy.embedded.engine import EmbeddedEngine
-    from proxy.rendering.load import load_renderer
-    from proxy.tokens import TokenResponder
 
-    engine = EmbeddedEngine.load(setup.model, settings.engine.cache_tokens)
-    return TokenResponder(load_renderer(setup.model), engine, setup.sampling)
+    return setup.responder(EmbeddedEngine.load(setup.model, setup.settings.engine.cache_tokens))

@@ -204,7 +204,7 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
         engine = EmbeddedEngine.load(setup.model, settings.engine.cache_tokens)
         say(f"ok: the model, on {engine.sampler.policy.device}, with a context of {setup.model.context_length}")
     task = (plan.tasks + plan.eval_tasks)[0]
-    async with setup.recorder(engine) as proxy, local_pools(settings, "check") as pools:
+    async with setup.recorder(setup.responder(engine)) as proxy, local_pools(settings, "check") as pools:
         for harness in plan.harnesses:
             (assignment,) = plan.group("eval", 0, 0, task, harness, 1)
             rollout = await roll_out(

@@ -14,6 +14,7 @@ from sandboxes.harness import TO_WORLD, harness_job, outcome_of, server_path, tr
 from sandboxes.inside.mcp_client import SERVER
 from sandboxes.job import Finished, SandboxFault
 from sandboxes.presets.preset import Briefing
+from sandboxes.sandbox import Sandbox
 from trees.filters import filter_calls
 from trees.records import Call, Outcome
 from trees.wire import record
@@ -21,7 +22,7 @@ from worlds.blueprint import Supplies
 from worlds.idiom import Idiom
 from worlds.play import Play, Played
 from worlds.rules import FINISH
-from worlds.stack import Wrapper, load
+from worlds.stack import load
 from worlds.steering import Script, Terms
 from worlds.workspace import WorkspaceWorld
 from worlds.world import Observation, Prepared, World, WorldFault, closing
@@ -57,8 +58,13 @@ async def run_episodes(
 ) -> tuple[tuple[Episode, ...], tuple[bytes, ...]]:
     """One, unless tasks are chained, and the workspace of each. They share the timeout, and a fault ends them."""
     ended, left = list[tuple[Episode, bytes]](), assignment.timeout
-    for number, part in enumerate(parts_of(assignment.task, load(assignment.task.wrappers), assignment.others)):
-        run = HarnessRun(replace(assignment, timeout=max(left, 0.001)), *part, supplies, proxy, sampling)
+    parts = parts_of(assignment.task, load(assignment.task.wrappers), assignment.others)
+    for number, (task, stack) in enumerate(parts):
+        part, world = (
+            replace(assignment, task=task, timeout=max(left, 0.001)),
+            world_of(task, stack, assignment.others, supplies),
+        )
+        run = HarnessRun(part, world, supplies.sandbox, proxy, sampling)
         ended.append(await run.episode(f"{assignment.seed} {assignment.id}" + f" {number}" * bool(number)))
         if ended[-1][0].outcome == "fault":
             break
@@ -68,18 +74,13 @@ async def run_episodes(
 
 
 class HarnessRun:
+    """Of the assignment's harness on its task, which is in this world."""
+
     def __init__(
-        self,
-        assignment: Assignment,
-        task: Task,
-        stack: list[Wrapper],
-        supplies: Supplies,
-        proxy: Recording,
-        sampling: Sampling,
+        self, assignment: Assignment, world: World, sandbox: Sandbox, proxy: Recording, sampling: Sampling
     ) -> None:
-        self._assignment, self._task, self._harness = assignment, task, assignment.harness
-        self._sandbox, self._proxy, self._sampling = supplies.sandbox, proxy, sampling
-        self._world = world_of(task, stack, assignment.others, supplies)
+        self._assignment, self._task, self._harness = assignment, assignment.task, assignment.harness
+        self._world, self._sandbox, self._proxy, self._sampling = world, sandbox, proxy, sampling
         self._play: Play | None = None
         self.own_seconds = 0.0  # that count against the agent
 

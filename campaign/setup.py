@@ -69,22 +69,17 @@ class Setup:
     def designer(self) -> FrozenModel | None:
         return self._frozen("rig.designer")
 
-    def recorder(self, engine: Engine | None, journals: Path | None = None, referee: Referee | None = None) -> Recorder:
+    def responder(self, engine: Engine | None) -> Responder:
         """With no engine, the model is a hosted one."""
+        if not engine:
+            endpoint = Endpoint(self.settings.engine, self.settings.model, self.secrets.engine_key)
+            return HostedResponder(endpoint, self.sampling)
         from proxy.rendering.load import load_renderer
         from proxy.tokens import TokenResponder
 
-        responder: Responder
-        if engine:
-            responder = TokenResponder(load_renderer(self.model), engine, self.sampling)
-        else:
-            endpoint = Endpoint(self.settings.engine, self.settings.model, self.secrets.engine_key)
-            responder = HostedResponder(endpoint, self.sampling)
-        return self.recorder_of(responder, journals, referee)
+        return TokenResponder(load_renderer(self.model), engine, self.sampling)
 
-    def recorder_of(
-        self, responder: Responder, journals: Path | None = None, referee: Referee | None = None
-    ) -> Recorder:
+    def recorder(self, responder: Responder, journals: Path | None = None, referee: Referee | None = None) -> Recorder:
         sandbox = self.sandbox()
         hooks = partial(Steering, sandbox=sandbox, referee=referee or Examiner(self.judge(), sandbox).may_go_on)
         return Recorder(responder, self.secrets.variables, journals, hooks)

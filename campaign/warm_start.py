@@ -53,7 +53,7 @@ async def _record_solutions(plan: Plan, setup: Setup, ledger: Ledger) -> None:
     slots = local_slots(setup.settings.sandbox)
 
     async def record(assignment: Assignment) -> None:
-        async with slots, setup.recorder_of(Teacher(assignment.task, traits_of(assignment.harness))) as proxy:
+        async with slots, setup.recorder(Teacher(assignment.task, traits_of(assignment.harness))) as proxy:
             rollout = await roll_out(assignment, supplies, proxy, setup.sampling, judge)
         if rollout.reward is not None:
             ledger.write_rollout(rollout)
