@@ -20,6 +20,7 @@ from campaign.dispatch import Dispatcher
 from campaign.ledger import Ledger
 from campaign.plan import Plan
 from campaign.progress import Progress
+from campaign.replay import replayed
 from campaign.rigging import Rigging
 from campaign.summaries import Result, Summary, Update, time_spent
 from trees.errors import Failure, Lost
@@ -86,7 +87,8 @@ class Coordinator:
                 if summaries is None:
                     break
                 health.check_batch(step, summaries, self._recent, settings.tasks_per_step)
-                ids, again = [one.id for one in summaries], await self._curriculum.replayed(step)
+                ids = [summary.id for summary in summaries]
+                again = await asyncio.to_thread(replayed, settings, self.ledger, step) if settings.replay else []
                 rate = settings.learning_rate * settings.learner.rate_factor(step, settings.steps)
                 counts, report = await self._wait("learner", "the learner", self.team.learn(step, ids + again, rate))
 

@@ -2,13 +2,9 @@
 
 import asyncio
 import json
-import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from itertools import count, groupby
-from statistics import pstdev
-
-import numpy as np
+from itertools import count
 
 from campaign.ledger import Ledger
 from campaign.lineups import Entry, Lineup
@@ -21,7 +17,6 @@ from trees.storage import write_whole
 from worlds.rigger import Rig
 
 CANDIDATES = 0.5  # the most of an update's groups that they may take
-VALUABLE = 3  # times as likely to be replayed
 
 
 class Curriculum:
@@ -76,43 +71,21 @@ class Curriculum:
         say(f"{len(variants)} of {len(self._plan.tasks)} tasks have a variant")
         say(f"To train on them, set variants={self._ledger.variants}")
 
-    async def replayed(self, step: int) -> list[str]:
-        """Whole groups of the update before, to train again. Those whose rewards differ most are the valuable half."""
-        if not self._settings.replay or step == 1:
-            return []
-        oldest = step - 1 - self._settings.max_staleness
-        groups = [
-            (spread, [rollout.id for rollout in group])
-            for group in await asyncio.to_thread(self._groups, self._ledger.update(step - 1).rollouts)
-            if (spread := pstdev([one.reward for one in group if one.reward is not None] or [0]))
-            and all(call.versions.min(initial=oldest) >= oldest for one in group for call in one.calls)
-        ]
-        if not groups:
-            return []
-        chances = np.where([spread >= np.median([spread for spread, _ in groups]) for spread, _ in groups], VALUABLE, 1)
-        wanted = min(len(groups), max(1, round(self._settings.replay * self._settings.tasks_per_step)))
-        draws = np.random.default_rng(random.Random(f"{self._settings.seed} replay {step}").getrandbits(63))
-        return [
-            name for i in draws.choice(len(groups), wanted, False, chances / chances.sum()) for name in groups[i][1]
-        ]
-
     def _catch_up(self) -> None:
         """With what an earlier start decided."""
         for lineup in self._ledger.lineups(self._last.step + 1):
-            for step in (
-                range(self._last.observed + 1, lineup.observed + 1) if self._settings.checklist.easy_first else ()
-            ):
-                self._weighting.count(self._ledger.update(step))
-            self._rigs, self._weighting.tuned = self._rigs | lineup.rigs, self._weighting.tuned | lineup.tuned
+            if self._settings.checklist.easy_first:
+                for step in range(self._last.observed + 1, lineup.observed + 1):
+                    self._weighting.count(self._ledger.update(step))
+            self._rigs |= lineup.rigs
+            self._weighting.tuned |= lineup.tuned
             self._last, self._candidates = lineup, self._candidates + sum(one.is_candidate for one in lineup.entries)
 
     async def _observe(self, step: int, rollout_ids: Sequence[str], lineup: Lineup) -> None:
         if not (rigging := self._rigging) or not rollout_ids:
             return
-        groups, by_task = (
-            await asyncio.to_thread(self._groups, rollout_ids),
-            dict[str, list[tuple[str, list[Rollout]]]](),
-        )
+        groups = await asyncio.to_thread(self._ledger.groups, rollout_ids)
+        by_task: dict[str, list[tuple[str, list[Rollout]]]] = {}
         for entry, group in zip(self._ledger.lineup(step).entries, groups, strict=True):
             by_task.setdefault(entry.task, []).append((entry.variant, group))
 
@@ -150,9 +123,6 @@ class Curriculum:
     def _keep(self, lineup: Lineup) -> None:
         self._ledger.write_lineup(lineup)
         self._last = lineup
-
-    def _groups(self, rollout_ids: Sequence[str]) -> list[list[Rollout]]:
-        return [list(group) for _, group in groupby(map(self._ledger.rollout, rollout_ids), lambda one: one.group)]
 
     def _assignments(self, lineup: Lineup, split: Split, size: int) -> list[Assignment]:
         plan, assignments = self._plan, []

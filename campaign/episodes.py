@@ -60,10 +60,8 @@ async def run_episodes(
     ended, left = list[tuple[Episode, bytes]](), assignment.timeout
     parts = parts_of(assignment.task, load(assignment.task.wrappers), assignment.others)
     for number, (task, stack) in enumerate(parts):
-        part, world = (
-            replace(assignment, task=task, timeout=max(left, 0.001)),
-            world_of(task, stack, assignment.others, supplies),
-        )
+        part = replace(assignment, task=task, timeout=max(left, 0.001))
+        world = world_of(task, stack, assignment.others, supplies)
         run = HarnessRun(part, world, supplies.sandbox, proxy, sampling)
         ended.append(await run.episode(f"{assignment.seed} {assignment.id}" + f" {number}" * bool(number)))
         if ended[-1][0].outcome == "fault":

@@ -11,9 +11,9 @@ logs/, live.json, lock           what is going on now; none is needed for a resu
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, takewhile
+from itertools import count, groupby, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -71,6 +71,9 @@ class Ledger:
     def rollout(self, rollout_id: str) -> Rollout:
         with _reading(path := self._rollout_path(rollout_id)):
             return unpack(path.read_bytes())
+
+    def groups(self, rollout_ids: Sequence[str]) -> list[list[Rollout]]:
+        return [list(group) for _, group in groupby(map(self.rollout, rollout_ids), lambda one: one.group)]
 
     def find_rollout(self, rollout_id: str) -> Rollout | None:
         return self.rollout(rollout_id) if self._rollout_path(rollout_id).exists() else None

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from campaign.file import CampaignFile
+from campaign.fit import check_fit
 from campaign.harnesses import read_harnesses, read_servers
 from campaign.labelling.changes import changed
-from campaign.labelling.tuner import require_optuna
-from campaign.ledger import Ledger
 from campaign.models import find_model
 from campaign.settings import Campaign
 from campaign.skills.bank import Bank, read_bank
@@ -22,7 +21,7 @@ from campaign.tasks.find import read_tasks
 from campaign.tasks.fitting import fitted
 from campaign.tasks.native import read_reward
 from campaign.tasks.task import Task
-from sandboxes.harness import Harness, Program, installs_of, traits_of
+from sandboxes.harness import Harness, Program, installs_of
 from sandboxes.installs import Install
 from trees.lineage import digest
 from trees.records import Split
@@ -197,7 +196,7 @@ def read_plan(file: CampaignFile, purpose: str) -> Plan:
     harnesses, servers = read_harnesses(file), read_servers(file)
     plan = Plan(settings, model, harnesses, tasks, eval_tasks, servers, warm_tasks, skipped, purpose == "rig")
     plan.skills = read_bank(settings.skills, {task.id for task in eval_tasks}) if settings.skills else None
-    _check_fit(plan, file)
+    check_fit(plan, file)
     return plan
 
 
@@ -214,47 +213,3 @@ def _with_folders(file: CampaignFile) -> Campaign:
     rig = settings.rig and settings.rig.model_copy(update={"designer": found(settings.rig.designer, "rig", "designer")})
     models = {name: found(getattr(settings, name), name) for name in ("judge", "simulator")}
     return settings.model_copy(update=models | {"rig": rig})
-
-
-def _check_fit(plan: Plan, file: CampaignFile) -> None:
-    """Each part is sound by itself. These are the ways in which they may not go together."""
-    settings, tasks = plan.settings, plan.all_tasks()
-    for task in () if settings.judge else tasks:
-        if task.rubric or any(item.by_model for turn in task.turns for item in turn.items):
-            asks = "a rubric" if task.rubric else "a question in its checklist"
-            raise file.error(("judge",), f"this is required, with url and model: the task {task.id} has {asks}")
-    if settings.gigpo.process_reward and not (settings.judge and settings.algorithm == "gigpo"):
-        raise file.error(("gigpo", "process_reward"), "it needs a judge, and algorithm: gigpo")
-    if settings.checklist.level != "rollout" and settings.algorithm != "grpo":
-        raise file.error(("checklist", "level"), f"{settings.algorithm} has advantages of its own. This is for grpo")
-    if settings.checklist.tune_every and plan.tasks:
-        with file.blaming("checklist", "tune_every"):
-            require_optuna()
-        if not any(task.has_own_score and any(turn.items for turn in task.turns) for task in plan.tasks):
-            cause = "no training task has both a checklist and a score of its own to tune it against"
-            raise file.error(("checklist", "tune_every"), cause)
-    if settings.replay and not settings.max_staleness:
-        raise file.error(
-            ("replay",), "a rollout is one update older when it trains again, so max_staleness must be 1 or more"
-        )
-    if settings.warm_start:
-        with file.blaming("warm_start", "runs"):
-            runs = [Ledger(folder).run() for folder in settings.warm_start.runs]
-        if not runs and not (plan.warm_tasks and any(harness.preset for harness in plan.harnesses)):
-            raise file.error(
-                ("warm_start",), "it needs `runs`, or a preset and `tasks` that have a command as solution"
-            )
-    for i, harness in enumerate(plan.harnesses):
-        for task in tasks:
-            if clash := task.files.keys() & harness.program.files.keys():
-                raise file.error(("harnesses", i), f"its file {min(clash)} is also a file of the task {task.id}")
-            if harness.image and task.place.image:
-                raise file.error(("harnesses", i), f"it has an image, and so has the task {task.id}. Use requirements")
-            if traits_of(harness).writes_actions and not (task.world and task.world.kind == "devices"):
-                raise file.error(("harnesses", i), f"{harness.preset} needs a device, and the task {task.id} has none")
-            if task.world and not traits_of(harness).takes_mcp:
-                raise file.error(("harnesses", i), f"{harness.preset} cannot use the tools of {task.id}. `tools` can")
-            if (task.servers or plan.servers) and not traits_of(harness).takes_mcp:
-                raise file.error(
-                    ("harnesses", i), f"{harness.preset} cannot use the MCP server {min(task.servers | plan.servers)}"
-                )
