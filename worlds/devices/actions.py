@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
-
 from proxy.chat import Tool, function_tool
+from worlds.toolbox import Toolbox
 from worlds.world import Action
 
 Size = tuple[int, int]  # width and height
@@ -45,19 +43,18 @@ class ActionSpace:
     def __init__(self, names: Iterable[str], size: Size, grid: int | None) -> None:
         self._size, self._extent = size, (grid, grid) if grid else size
         self.schemas = {name: self._schema(ACTIONS[name][1]) for name in names}
+        self._toolbox = Toolbox(function_tool(name, ACTIONS[name][0], schema) for name, schema in self.schemas.items())
 
     def tools(self) -> list[Tool]:
-        return [function_tool(name, ACTIONS[name][0], schema) for name, schema in self.schemas.items()]
+        return self._toolbox.tools
 
     def objection(self, action: Action) -> str | None:
         if action.name not in self.schemas:
             return f"there is no such action. There are: {', '.join(self.schemas)}"
-        if error := best_match(Draft202012Validator(self.schemas[action.name]).iter_errors(action.arguments)):
-            return ": ".join([action.name, *map(str, error.path), error.message[-200:]])
         texts = [value for value in action.arguments.values() if isinstance(value, str)]
         if any(letter == "\0" or "\ud800" <= letter <= "\udfff" for text in texts for letter in text):
             return f"{action.name}: the text holds a character that cannot be typed"
-        return None
+        return (objection := self._toolbox.objection(action)) and f"{action.name}: {objection}"
 
     def in_pixels(self, action: Action) -> Action:
         def convert(name: str, value: Any) -> Any:
