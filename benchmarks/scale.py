@@ -37,7 +37,7 @@ def stand_ins() -> dict[str, type]:
     from benchmarks import streaming
 
     class Sandboxes(Actor):
-        def __init__(self, setup: Any, proxy: object) -> None:
+        def __init__(self, setup: Any, *peers: object) -> None:
             super().__init__(setup)
             self.running, self.full = 0, asyncio.Event()
 
