@@ -3,28 +3,26 @@ run_dir: ../runs/gui
 model: HuggingFaceTB/SmolVLM-256M-Instruct
 harnesses: [gui]
 worlds:
-  web: &web
+  web:
     devices: {urls: "browser://", copies: 6, actions: [click], grid: 10}
-    options: {task: focus-text} # the goal is always the same, so only the screen tells where the box is
-    max_steps: 2
-  one-click: {<<: *web, max_steps: 1} # for the held-out tasks: a second try would pay for guessing
+    options: {task: click-tab} # "Click on Tab #2."
+    max_steps: 1
 tasks: gui/train.jsonl
 eval_tasks: gui/test.jsonl
-eval_samples: 3
+eval_samples: 2
 
-# This model has never written an action. It learns their form, and roughly where things are, on other screens.
+# This model has never written an action. It learns their form on another task, which has no tabs.
 warm_start:
   tasks: gui/warm.jsonl
-  epochs: 8
+  epochs: 2
   batch_size: 4
-  learning_rate: 2.0e-4
+  learning_rate: 1.0e-4
 
 algorithm: gigpo
 steps: 16
-tasks_per_step: 8
-group_size: 4
-learning_rate: 4.0e-5
-learner: {schedule: linear}
+tasks_per_step: 4
+group_size: 8
+learning_rate: 3.0e-5
 max_new_tokens: 8
 context_length: 512
 max_staleness: 1
