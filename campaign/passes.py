@@ -6,7 +6,8 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-FULL_REWARD = 1 - 1e-6
+from trees.records import FULL_REWARD
+
 MOST_K = 32
 Z = 1.96  # for an interval of 95%
 

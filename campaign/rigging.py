@@ -11,10 +11,10 @@ from campaign.tasks.task import Task
 from campaign.worlds import chain_problem, layers, world_of
 from proxy.hooks import BLOCKED
 from sandboxes.harness import traits_of
-from trees.records import Rollout
+from trees.records import FULL_REWARD, Rollout
 from worlds.designers import Ladder, ModelDesigner
 from worlds.idiom import Idiom
-from worlds.rigger import FULL, Case, Designer, Rig, Rigger, Trial
+from worlds.rigger import Case, Designer, Rig, Rigger, Trial
 from worlds.rules import CODE_FAILED, FINISH
 from worlds.stack import Call, Stage, Wrapper, dump, load
 from worlds.workspace import BASH
@@ -36,12 +36,12 @@ class Rigging:
 
     async def observe(self, rig: Rig, variant: str, group: Sequence[Rollout], may_search: bool) -> list[Trial]:
         task, tasks = self._plan.by_id[group[0].task], self._plan.tasks
-        scored = [(_score(one), one) for one in group if one.reward is not None]
+        scored = [(one.own_score, one) for one in group if one.reward is not None]
         if variant and any(one.reward is None and one.detail.startswith(CODE_FAILED) for one in group):
             scored = []  # or the agent could learn to dodge its zeros by breaking that code
         if not task.actions and all(isinstance(wrapper, Stage) and wrapper.shown for wrapper in load(variant)):
             staged = [call for wrapper in load(variant) for call in getattr(wrapper, "stage", ())]
-            solutions = [staged + self._actions(task, one) for score, one in scored if score >= FULL]
+            solutions = [staged + self._actions(task, one) for score, one in scored if score >= FULL_REWARD]
             rig.solution = min(filter(None, [rig.solution, *solutions]), key=len, default=[])
         following = (tasks[(self._positions[task.id] + i) % len(tasks)] for i in range(1, OFFERED + 1))
         case = Case(
@@ -74,20 +74,16 @@ class Rigging:
         try:
             async with closing(world), asyncio.timeout(SCREEN_SECONDS):
                 await world.reset(task.world.seed or 0 if task.world else 0)
-                if await world.evaluate() >= FULL:
+                if await world.evaluate() >= FULL_REWARD:
                     return "it is solved before the agent starts"
                 for action in solution or task.actions[:1] or [Action(BASH, {"command": ":"})]:
                     await world.step(action.among(world.tools()))
                 for layer in (layer for layer in layers(world) if isinstance(layer, Contracted)):
                     await layer.enforcer.objection(FINISH, layer.attempts)
-                if solution and await world.evaluate() < FULL:
+                if solution and await world.evaluate() < FULL_REWARD:
                     return "the rest of the solution does not solve it"
             return None
         except TimeoutError:
             return f"it took over {SCREEN_SECONDS} s to start"
         except Exception as error:  # a model may have written it
             return str(error) or type(error).__name__
-
-
-def _score(rollout: Rollout) -> float:
-    return (rollout.reward or 0.0) if rollout.completion is None else rollout.completion

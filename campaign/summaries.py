@@ -58,10 +58,9 @@ def _figures(rollout: Rollout) -> dict[str, float]:
         paid = sum(mark.paid for mark in marks)
         figures |= {"coverage": paid / len(marks), "density": paid / max(1, len(turns_reached(marks)))}
     if verdicts := [step.process for step in rollout.steps if step.process is not None]:
-        outcome = (rollout.reward or 0.0) if rollout.completion is None else rollout.completion
         figures |= {
             "process": fmean(verdicts),
-            "process_agreement": float((fmean(verdicts) >= 0.5) == (outcome >= 0.5)),
+            "process_agreement": float((fmean(verdicts) >= 0.5) == (rollout.own_score >= 0.5)),
         }
     return figures
 

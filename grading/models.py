@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from proxy.endpoint import Endpoint, EndpointError
-from proxy.hosted import OVERFLOW_SIGNS
 from trees.messages import Message, openai_messages
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -59,7 +58,7 @@ class HostedModel(FrozenModel):
         try:
             completion, _ = await self._endpoint.complete(request)
         except EndpointError as error:
-            if error.status in (400, 413) and any(sign in str(error).lower() for sign in OVERFLOW_SIGNS):
+            if error.is_overflow:
                 raise TooLong(str(error)) from error
             if error.status != 400 or "response_format" not in request:
                 raise ModelFault(str(error)) from error

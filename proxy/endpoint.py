@@ -14,12 +14,17 @@ from trees.errors import BadInput
 ATTEMPTS = 5
 FIRST_PAUSE = 1.0  # seconds, doubled after each attempt
 CALL_SECONDS = 900
+OVERFLOW_SIGNS = ("context length", "context_length", "context window", "too long")
 
 
 class EndpointError(Exception):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.status in (400, 413) and any(sign in str(self).lower() for sign in OVERFLOW_SIGNS)
 
 
 def api_key(settings: EndpointSettings, section: str) -> str:

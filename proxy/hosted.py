@@ -14,7 +14,6 @@ from proxy.responder import Answer, Sampling, Ticket
 from trees.messages import openai_messages
 
 TOKENS_AN_IMAGE = 1000
-OVERFLOW_SIGNS = ("context length", "context_length", "context window", "too long")
 
 
 class HostedResponder:
@@ -32,7 +31,7 @@ class HostedResponder:
         try:
             completion, seconds = call.result()
         except EndpointError as error:
-            if error.status in (400, 413) and any(sign in str(error).lower() for sign in OVERFLOW_SIGNS):
+            if error.is_overflow:
                 limit = self._sampling.context_length
                 raise Overflow(max(self.count_tokens(chat), limit + 1), limit) from error
             raise

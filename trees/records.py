@@ -17,6 +17,7 @@ Floats = NDArray[np.float32]
 Routes = NDArray[np.integer]  # [tokens, layers, experts]: where a mixture of experts sent each token
 Outcome = Literal["completed", "timeout", "crashed", "fault"]
 Split = Literal["train", "eval", "rig"]
+FULL_REWARD = 1 - 1e-6  # and above, a rollout has succeeded
 
 
 def as_tokens(ids: ArrayLike) -> Tokens:
@@ -148,6 +149,11 @@ class Rollout:
     steps: tuple[Step, ...] = ()
     variant: str = ""  # the wrappers around its task, as JSON
     kind: str = ""  # of its task. Tasks of one kind have the same checklist
+
+    @property
+    def own_score(self) -> float:
+        """Of a graded rollout: its reward, less any checklist beside the task's own score."""
+        return (self.reward or 0.0) if self.completion is None else self.completion
 
 
 def tokens_of(calls: Sequence[Call], index: int) -> Tokens:

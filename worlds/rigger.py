@@ -12,11 +12,10 @@ from pydantic import BaseModel, Field, model_validator
 from grading.models import ModelFault
 from grading.settings import ModelSettings
 from trees.messages import Message
+from trees.records import FULL_REWARD
 from trees.sections import Section
 from worlds.stack import Call, Stage, Wrapper, dump, load
 from worlds.world import Action
-
-FULL = 1 - 1e-6
 
 
 class RigSettings(Section):
@@ -49,7 +48,7 @@ class Trial(BaseModel):
 
     @property
     def rate(self) -> float:
-        return sum(reward >= FULL for reward in self.rewards) / max(1, len(self.rewards))
+        return sum(reward >= FULL_REWARD for reward in self.rewards) / max(1, len(self.rewards))
 
     @property
     def teaches(self) -> bool:

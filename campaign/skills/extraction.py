@@ -10,13 +10,13 @@ from pydantic import BaseModel
 from campaign.labelling.asking import Say, ask, for_each
 from campaign.labelling.notebook import MARK, Notebook
 from campaign.ledger import Ledger
-from campaign.passes import FULL_REWARD
 from campaign.progress import plural
 from campaign.rollouts import transcript_of
 from campaign.skills.bank import Note
 from grading.judge import shortened
 from grading.models import FrozenModel
 from trees.errors import BadInput, Failure
+from trees.records import FULL_REWARD
 
 FROM_A_TASK = 3
 INSTRUCTIONS = f"""You write notes that will help an agent with later tasks like this one.
@@ -69,8 +69,7 @@ def _extremes(ledger: Ledger, rollout_ids: Sequence[str]) -> dict[str, dict[str,
     for rollout in filter(None, map(ledger.find_rollout, rollout_ids)):
         if rollout.reward is None or not (calls := [call for call in rollout.calls if not call.dropped]):
             continue
-        score = rollout.reward if rollout.completion is None else rollout.completion
-        role, pick = ("success", min) if score >= FULL_REWARD else ("failure", max)
+        role, pick = ("success", min) if rollout.own_score >= FULL_REWARD else ("failure", max)
         own, this = (
             found.setdefault(rollout.task, {}),
             ((len(calls), sum(len(c.output_ids) for c in calls)), rollout.id),
