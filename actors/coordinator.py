@@ -24,6 +24,7 @@ from campaign.replay import replayed
 from campaign.rigging import Rigging
 from campaign.summaries import Result, Summary, Update, time_spent
 from trees.errors import Failure, Lost
+from trees.racing import until_first_ends
 
 if TYPE_CHECKING:
     from actors.team import Team
@@ -207,18 +208,3 @@ class Coordinator:
         """None if we are to stop instead. The task goes on whatever happens to this wait."""
         await self._wait(stage, what, until_first_ends(asyncio.wait([task]), self.stopping.wait()))
         return task.result() if task.done() and not self.stopping.is_set() else None
-
-
-async def until_first_ends(*jobs: Coroutine[Any, Any, Any]) -> None:
-    tasks = list(map(asyncio.create_task, jobs))
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    error = next(task for task in tasks if task in done).exception()
-    while isinstance(error, BaseExceptionGroup):  # many rollouts fail for one reason
-        error = error.exceptions[0]
-    if error:
-        raise error

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from actors.cluster import ray_session
-from actors.coordinator import Coordinator, until_first_ends
+from actors.coordinator import Coordinator
 from actors.logs import open_log
 from campaign.check import trial_plan, try_solutions
 from campaign.ledger import Ledger
@@ -21,6 +21,7 @@ from campaign.setup import Secrets, Setup, sandbox_of
 from campaign.warm_start import warm_model
 from sandboxes.settings import SandboxSettings
 from trees.errors import BadInput, Failure
+from trees.racing import until_first_ends
 from trees.storage import remove
 
 JOB_FOLDER = "working_dir_files"  # where Ray unpacks a job's --working-dir

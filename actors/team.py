@@ -11,10 +11,9 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from actors.base import Actor
-from actors.coordinator import until_first_ends
 from actors.engines import Engines
 from actors.learners import Learners
-from actors.memory import KEEP_FREED_MEMORY
+from actors.memory import KEEP_FEW_KERNELS, KEEP_FREED_MEMORY
 from actors.messages import BatchCounts, Handle, Recipe, UpdateReport
 from actors.stations import Stations
 from campaign.hardware import NO_LIMIT, Hardware, cache_slots, lay_out
@@ -25,6 +24,7 @@ from campaign.setup import Setup
 from learner.gigpo import Gigpo
 from trees.errors import Failure
 from trees.machine import cores
+from trees.racing import until_first_ends
 from trees.wire import unpack
 
 
@@ -123,7 +123,7 @@ class Team:
         self._spawned[name] += 1
         options = {
             "max_restarts": -1,
-            "runtime_env": {"env_vars": KEEP_FREED_MEMORY} if computes and not gpus else None,
+            "runtime_env": {"env_vars": KEEP_FREED_MEMORY | KEEP_FEW_KERNELS} if computes and not gpus else None,
         } | options
         if not gpus:
             place = NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft=False)

@@ -4,7 +4,8 @@ import asyncio
 from contextlib import closing, suppress
 
 from sandboxes.inside.frames import CHUNK
-from sandboxes.supervision import Channel, until_one_ends
+from sandboxes.supervision import Channel
+from trees.racing import until_first_ends
 
 RESTART_SECONDS = 300
 ATTEMPTS = 8  # at one request
@@ -37,7 +38,7 @@ async def relay(port: int, channel: Channel) -> None:
             if not unanswered:
                 return
 
-    await until_one_ends(outward(), inward())
+    await until_first_ends(outward(), inward())
 
 
 async def _connect(port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter] | None:

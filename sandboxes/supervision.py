@@ -3,7 +3,7 @@
 import asyncio
 import marshal
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from sandboxes.inside import frames
 from sandboxes.inside.tunnel import MAX_CHANNELS
 from sandboxes.job import Job, SandboxFault
+from trees.racing import until_first_ends
 
 PATIENCE = 120.0  # seconds for a sandbox to start, and again to hand back its workspace
 
@@ -58,16 +59,7 @@ class Channel:
                     await self.write(data)
 
         with closing(writer):
-            await until_one_ends(outward(), inward())
-
-
-async def until_one_ends(*work: Coroutine[None, None, None]) -> None:
-    tasks = list(map(asyncio.create_task, work))
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
+            await until_first_ends(outward(), inward())
 
 
 Route = Callable[[Channel], Awaitable[None]]
