@@ -59,7 +59,7 @@ class Policy:
         self.shape = Shape.of(model.config.to_dict())
         self.routing = Routing(model, self.shape.layers)
         self._own_attention, self.on_trees = model.config.get_text_config()._attn_implementation, False
-        if obstacle := _obstacle(model) or self._try(context_length):
+        if obstacle := _obstacle(model, context_length) or self._try(context_length):
             raise BadInput(f"model: this {model.config.model_type} cannot be trained exactly: {obstacle}")
 
     @property
@@ -133,7 +133,7 @@ class Policy:
         return None if agrees(self.hidden(longer, longer, None)[: len(second)]) else "its tokens see later ones"
 
 
-def _obstacle(model: PreTrainedModel) -> str | None:
+def _obstacle(model: PreTrainedModel, context_length: int) -> str | None:
     """What a short trial could miss, because it shows only in long sequences or at large values."""
     config = model.config.get_text_config()
     rope = getattr(config, "rope_parameters", None) or {}  # one set, or one for each kind of layer
@@ -141,6 +141,9 @@ def _obstacle(model: PreTrainedModel) -> str | None:
         return "its positions are scaled by the length of the batch"
     if getattr(config, "attn_logit_softcapping", None):
         return "it caps its logits"
+    kept = getattr(config, "index_topk", None) or getattr(config, "keep_window_size", None) or context_length
+    if kept < context_length:  # ties in the top-k fall differently as a sequence grows
+        return f"it attends to only its best {kept} keys. Set context_length to {kept} or less"
     return None
 
 

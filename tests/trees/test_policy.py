@@ -23,6 +23,8 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
         ("granite", {"logits_scaling": 8.0}, "changes its logits"),
         ("llama", {"rope_parameters": DYNAMIC}, "positions"),
         ("gemma3_text", {"rope_parameters": {"full_attention": DYNAMIC, "sliding_attention": DYNAMIC}}, "positions"),
+        ("doge", {"keep_window_size": 16}, "Set context_length to 16 or less"),
+        ("deepseek_v32", {"index_topk": 16, "num_key_value_heads": 4}, "Set context_length to 16 or less"),
         ("cpmant", {"dim_head": 16, "dim_ff": 32}, "see later ones"),
         ("electra", {"embedding_size": 24, "is_decoder": True}, "before the head"),
     ],
