@@ -4,6 +4,7 @@ import json
 from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from trees.records import Tokens
 from trees.shown import shared_length
 
 CHARACTERS_A_TOKEN = 64  # more than any tokenizer reaches on real text
+USUAL_CHARACTERS = 8  # a token. Text beyond that is counted piece by piece before it is rendered
+PIECE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,18 @@ class TokenResponder:
             raise Refusal(TEXT_ONLY)
         # Tokenising a huge request would hold up every other rollout.
         characters = len(to_json(chat.tools)) + sum(map(_characters, chat.messages))
-        if characters > CHARACTERS_A_TOKEN * self.sampling.context_length:
-            raise Overflow(characters // 4, self.sampling.context_length)
+        limit = self.sampling.context_length
+        if characters > USUAL_CHARACTERS * limit and (
+            characters > CHARACTERS_A_TOKEN * limit or self._has_more_tokens(chat, limit + limit // 8)
+        ):
+            raise Overflow(characters // 4, limit)
         return self.renderer.render(chat.messages, chat.tools, turns)
+
+    def _has_more_tokens(self, chat: Chat, limit: int) -> bool:
+        """In what is said to the model, which every template keeps. It stops counting at the limit."""
+        text = "".join(message.content for message in chat.messages if message.role != "assistant")
+        counts = (len(self.renderer.vocabulary.encode(text[at : at + PIECE])) for at in range(0, len(text), PIECE))
+        return any(total > limit for total in accumulate(counts))
 
     async def _answer(self, request: SampleRequest, prompt: Prompt, chat: Chat) -> Answer:
         sample = await self.engine.sample(request)

@@ -140,11 +140,13 @@ async def test_too_many_values_are_refused_and_commas_in_a_text_are_not_values(m
             await ask(proxy, HELLO * 20)
 
 
-async def test_huge_tools_overflow_without_being_rendered(monkeypatch):
+async def test_huge_tools_and_texts_overflow_without_being_rendered(monkeypatch):
     async with scripted_proxy("hi") as proxy:
         monkeypatch.setattr(proxy.renderer, "render", None)
         with pytest.raises(openai.BadRequestError, match="maximum context length"):
             await ask(proxy, tools=[{"type": "function", "function": {"name": "x", "description": "z" * 300_000}}])
+        with pytest.raises(openai.BadRequestError, match="maximum context length"):
+            await ask(proxy, [{"role": "user", "content": "z" * 200_000}])
 
 
 @pytest.mark.parametrize(
