@@ -215,6 +215,7 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
                 say(f"ok: {line}, reward {rollout.reward}")
             elif rollout.outcome == "crashed" and [len(call.output_ids) for call in rollout.calls[-1:]] == [longest]:
                 say(f"note: {line}, after a reply was cut at max_new_tokens. Such a rollout is graded, and trains")
+                say(f"note: see that the cut was the cause: {rollout.detail}")
             else:
                 problems += 1
                 cause = rollout.detail or "it never called the model"

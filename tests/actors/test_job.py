@@ -233,6 +233,16 @@ async def test_a_killed_drivers_sandboxes_go_and_anothers_stay(folder):
     await asyncio.wait([other])
 
 
+def test_workers_find_a_judge_in_the_hub_cache_of_the_users_home(folder):
+    cached = folder / "home/.cache/huggingface/hub/models--acme--judge"
+    save_tiny_model(cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    (folder / "tasks.jsonl").write_text(json.dumps({"prompt": "Greet.", "checklist": ["Does it greet?"]}))
+    arborl(folder, "eval", "c.yaml", "reward=", "judge.model=acme/judge", env={"HOME": str(folder / "home")})
+    assert [rollout["outcome"] for rollout in exported(folder)] == ["completed"]
+
+
 def test_check_tries_everything_and_lists_the_broken_tasks(folder):
     assert "ok: harness mine on 0: completed, 2 calls" in arborl(folder, "check", "c.yaml", "--sample=2")
     tasks = [{"verify": "true"}, {"verify": "test -f a", "solution": "touch b"}, {"score": "echo oops"}]
@@ -246,6 +256,13 @@ def test_check_tries_everything_and_lists_the_broken_tasks(folder):
         "No module",
     ):
         assert problem in output
+
+
+def test_check_passes_a_harness_that_gives_up_on_a_cut_reply_and_shows_its_words(folder):
+    (folder / "agent.py").write_text(AGENT + "sys.exit('cut short')")
+    assert "see that the cut was the cause: the harness exited with status 1: cut short" in arborl(
+        folder, "check", "c.yaml", "--sample=1", "max_new_tokens=1"
+    )
 
 
 def test_an_mcp_server_or_a_harness_that_cannot_start_stops_training_with_its_own_words(folder):

@@ -118,7 +118,8 @@ async def test_endings_grammars_cancelling_and_a_bad_update(tmp_path):
 def test_the_demo_trains_on_it(tmp_path):
     engine = json.dumps({"kind": "vllm"} | ({"command": COMMAND} if COMMAND else {}))
     small = "steps=5", "eval_tasks=", "tasks_per_step=2", "context_length=2048", "dtype=float32", "max_staleness=2"
-    print(arborl(tmp_path, "train", "run_dir=run", f"engine={engine}", *small, seconds=1500))
+    busy = "sandbox.slots=2"  # so that rollouts are still running when new weights come
+    print(arborl(tmp_path, "train", "run_dir=run", f"engine={engine}", *small, busy, seconds=1500))
     calls = [call for one in exported(tmp_path) for call in one["calls"]]
     print(sum(len(set(call["versions"])) > 1 for call in calls), "of", len(calls), "replies span two versions")
     assert any(len(set(call["versions"])) > 1 for call in calls)
