@@ -40,13 +40,13 @@ def train(
 ) -> None:
     """Start or resume a campaign. With no file, the built-in demo."""
     from actors.job import run_campaign
-    from campaign.demo import write_demo
+    from campaign.demo import RUN_DIR, write_demo
     from campaign.status import closing_text
 
     overrides = list(arguments or [])
     is_demo = not overrides or ("=" in overrides[0] and not Path(overrides[0]).is_file())
     path = write_demo(overrides) if is_demo else Path(overrides.pop(0))
-    plan = _plan(path, overrides, "train")
+    plan = _plan(path, [f"run_dir={RUN_DIR}"] * is_demo + overrides, "train")
     run_campaign(plan)
     print(closing_text(plan.settings.run_dir, arguments or []))
     if is_demo:

@@ -12,7 +12,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from campaign import health
 from campaign.curriculum import Curriculum
@@ -29,7 +29,6 @@ from trees.racing import until_first_ends
 if TYPE_CHECKING:
     from actors.team import Team
 
-T = TypeVar("T")
 
 MOST_LOSSES = 20  # with no update made in between
 
@@ -73,7 +72,9 @@ class Coordinator:
 
     async def _train(self) -> None:
         settings, version = self.settings, await self._resume()
-        saved_at, self._updated_at = time.monotonic(), self._updated_at or time.monotonic()
+        saved_at = time.monotonic()
+        if not self._updated_at:  # starting is no part of an update, and no recovery
+            self._updated_at, self._waits = saved_at, defaultdict(float)
         async with asyncio.TaskGroup() as beside:
             saving = beside.create_task(asyncio.sleep(0))
             for step in range(version + 1, settings.steps + 1):
@@ -163,11 +164,8 @@ class Coordinator:
         async def evaluate() -> None:
             if self.plan.evaluates(version) and version not in self.ledger.evaluations():
                 summaries = await self._dispatcher.finish(self.plan.evaluation(version))
-                if (result := Result.of(version, summaries)).total.reward is None:
-                    raise Failure(
-                        f"every rollout of the evaluation was a fault. In {summaries[0].id}, {summaries[0].detail}"
-                    )
-                self.ledger.write_evaluation(result)
+                health.check_scores("the evaluation", summaries)
+                self.ledger.write_evaluation(result := Result.of(version, summaries))
                 self.progress.evaluation(result)
 
         if version not in self._evaluations:
@@ -197,14 +195,14 @@ class Coordinator:
         look_back = settings.checklist.tune_every or int(bool(settings.replay or settings.rig))
         await asyncio.to_thread(self.ledger.prune, settings.learner.keep_checkpoints, settings.keep_rollouts, look_back)
 
-    async def _wait(self, stage: str, what: str, work: Awaitable[T]) -> T:
+    async def _wait[T](self, stage: str, what: str, work: Awaitable[T]) -> T:
         self.progress.waiting_for, started = what, time.monotonic()
         try:
             return await work
         finally:
             self._waits[stage] += time.monotonic() - started
 
-    async def _wait_for_work(self, stage: str, what: str, task: asyncio.Task[T]) -> T | None:
+    async def _wait_for_work[T](self, stage: str, what: str, task: asyncio.Task[T]) -> T | None:
         """None if we are to stop instead. The task goes on whatever happens to this wait."""
         await self._wait(stage, what, until_first_ends(asyncio.wait([task]), self.stopping.wait()))
         return task.result() if task.done() and not self.stopping.is_set() else None

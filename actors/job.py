@@ -37,8 +37,11 @@ def run_campaign(plan: Plan, stand_ins: StandIns = dict) -> None:
             f"run_dir: {run_dir} is in the job's temporary folder, so the next job would start from nothing. "
             "Give a folder on a mount that all nodes share, or s3://..."
         )
-    plan.settings = plan.settings.model_copy(update={"run_dir": run_dir})
-    settings, ledger, secrets = plan.settings, Ledger(run_dir), Secrets.read(plan.settings)
+    ledger = Ledger(run_dir)
+    # Only `train` makes a warm start. Where it has made one, that is the folder's version 0 for every command.
+    warm_start = plan.settings.warm_start if plan.trains or ledger.warm.checkpoints.steps() else None
+    plan.settings = plan.settings.model_copy(update={"run_dir": run_dir, "warm_start": warm_start})
+    settings, secrets = plan.settings, Secrets.read(plan.settings)
     with ledger.lock.held():
         is_new = plan.trains and not ledger.step() and not ledger.rollout_ids("train", 1)
         sandbox = asyncio.run(_prepare(plan, secrets, first_training=is_new))
@@ -52,7 +55,7 @@ def run_campaign(plan: Plan, stand_ins: StandIns = dict) -> None:
         if settings.warm_start and not settings.engine.url:
             setup = replace(setup, model=warm_model(plan, setup))
         _run_actors(plan, setup, ledger, stand_ins)
-        remove(ledger.folder / "weights")
+        ledger.remove_weights()
         if not _is_done(plan, ledger):
             raise Failure(
                 f"stopped after update {ledger.step()}, with everything saved. The same command resumes the run"

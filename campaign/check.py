@@ -47,9 +47,8 @@ async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
     say(f"ok: the sandbox, by {sandbox.settings.backend}{' and docker' * plan.needs_images()}")
     tried = random.Random(settings.seed).sample(tasks, sample) if sample and sample < len(tasks) else tasks
     async with local_pools(settings, "check") as pools:
-        problems = await task_problems(tried, Supplies(sandbox, pools=pools), plan) + await server_problems(
-            plan, sandbox
-        )
+        problems = await task_problems(tried, Supplies(sandbox, pools=pools), plan)
+    problems += await server_problems(plan, sandbox, tried)
     for problem in problems:
         say(f"problem: {problem}")
     if not problems:
@@ -72,7 +71,7 @@ async def check(plan: Plan, sample: int | None, say: Say) -> tuple[int, bool]:
 
 async def try_solutions(plan: Plan, sandbox: Sandbox, say: Say) -> None:
     """One bad task is worth a line. If most are bad, so is the verifier, and nothing is trained."""
-    if broken := await server_problems(plan, sandbox):
+    if broken := await server_problems(plan, sandbox, [task for task in plan.all_tasks() if task.servers][:1]):
         raise BadInput(f"mcp_servers: {broken[0]}")
     solvable = [task for task in plan.tasks if (task.solution and task.verifier) or task.world]
     tried = random.Random(plan.settings.seed).sample(solvable, min(TRIED_FIRST, len(solvable)))
@@ -167,21 +166,25 @@ def trial_plan(plan: Plan, folder: Path) -> Plan:
     return replace(plan, settings=settings, tasks=tasks, eval_tasks=[], warm_tasks=[], skipped=[], purpose="train")
 
 
-async def server_problems(plan: Plan, sandbox: Sandbox) -> list[str]:
-    """Most harnesses go on without an MCP server that does not start, so each is greeted here."""
-    tasks, problems = plan.all_tasks(), []
-    task = next((task for task in tasks if task.servers), tasks[0])
-    for name, server in (plan.servers | task.servers).items():
+async def server_problems(plan: Plan, sandbox: Sandbox, tasks: Sequence[Task]) -> list[str]:
+    """Most harnesses go on without an MCP server that does not start. So greet the campaign's, and those of `tasks`."""
+    slots, first = local_slots(sandbox.settings), plan.all_tasks()[0]
+
+    async def greet(name: str, server: Program, task: Task, place: str = "") -> str:
         command = f"coproc {{ {server_path(name)}; }}; exec 3<&$COPROC; cat >&${{COPROC[1]}}; grep -m1 serverInfo <&3"
         greeter = Harness("", "", Program(command), "all", image=plan.harnesses[0].image)
         job = harness_job(greeter, task_job(task, 60, sandbox), Briefing(GREETING, "", 0, 0, {}), {name: server})
         try:
-            finished = await sandbox.run(replace(job, keep_workspace=False))
+            async with slots:
+                finished = await sandbox.run(replace(job, keep_workspace=False))
             cause = "" if finished.exit_code == 0 else finished.stderr.strip()[-400:] or "it gave no answer"
         except SandboxFault as fault:
             cause = str(fault)
-        problems += [f"the MCP server {name} does not start: {cause}"] if cause else []
-    return problems
+        return cause and f"{place}the MCP server {name} does not start: {cause}"
+
+    greetings = [greet(*named, first) for named in plan.servers.items()]
+    greetings += [greet(*named, task, f"task {task.id}: ") for task in tasks for named in task.servers.items()]
+    return list(filter(None, await asyncio.gather(*greetings)))
 
 
 async def _try_judge(setup: Setup, say: Say) -> list[str]:
@@ -215,7 +218,7 @@ async def _try_harnesses(plan: Plan, setup: Setup, sandbox: Sandbox, say: Say) -
                 say(f"ok: {line}, reward {rollout.reward}")
             elif rollout.outcome == "crashed" and [len(call.output_ids) for call in rollout.calls[-1:]] == [longest]:
                 say(f"note: {line}, after a reply was cut at max_new_tokens. Such a rollout is graded, and trains")
-                say(f"note: see that the cut was the cause: {rollout.detail}")
+                say(f"note: see that the cut was the cause: {rollout.detail}\n{rollout.harness_output[-1000:]}".strip())
             else:
                 problems += 1
                 cause = rollout.detail or "it never called the model"

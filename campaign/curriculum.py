@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 
-from campaign.ledger import Ledger
+from campaign.health import check_scores
+from campaign.ledger import Ledger, group_of
 from campaign.lineups import Entry, Lineup
 from campaign.plan import Assignment, Plan
 from campaign.rigging import Rigging
@@ -64,7 +65,10 @@ class Curriculum:
             if not (lineup := self._ledger.lineup(step)).entries:
                 break
             say(f"round {step}: {len(lineup.entries)} {'variants' if step > 1 else 'tasks'}, {size} rollouts of each")
-            ids = [summary.id for summary in await finish(self._assignments(lineup, "rig", size))]
+            summaries = await finish(self._assignments(lineup, "rig", size))
+            if step == 1:  # later, a variant may be the cause
+                check_scores("the first round", summaries)
+            ids = [summary.id for summary in summaries]
         variants = {task: json.loads(rig.variant) for task, rig in self._rigs.items() if rig.variant}
         write_whole(self._ledger.variants, json.dumps(variants, indent=1).encode())
         say(f"{len(variants)} of {len(self._plan.tasks)} tasks have a variant")
@@ -85,7 +89,7 @@ class Curriculum:
     async def _observe(self, step: int, rollout_ids: Sequence[str], lineup: Lineup) -> None:
         if not (rigging := self._rigging) or not rollout_ids:
             return
-        groups = (list(ids) for _, ids in groupby(rollout_ids, lambda name: name.rpartition("-")[0]))
+        groups = (list(ids) for _, ids in groupby(rollout_ids, group_of))
         by_task: dict[str, list[tuple[str, list[str]]]] = {}
         for entry, ids in zip(self._ledger.lineup(step).entries, groups, strict=True):
             by_task.setdefault(entry.task, []).append((entry.variant, ids))

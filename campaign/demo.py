@@ -10,8 +10,8 @@ from typing import Any
 from campaign.inputs import below
 from trees.storage import is_remote, location, write_whole
 
+RUN_DIR = "runs/demo"  # not in the file, since users copy that
 CAMPAIGN = """\
-run_dir: ..
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tasks: train.jsonl
 eval_tasks: test.jsonl
@@ -34,8 +34,8 @@ TEST_NAMES = "summary ticket poem orders guests story thesis scores"
 
 def write_demo(overrides: Sequence[str]) -> Path:
     """Write into the run's folder, and return the campaign file. Files already there are left as they are."""
-    run_dir = dict(override.partition("=")[::2] for override in overrides).get("run_dir", "runs/demo")
-    folder = below(Path(), "runs/demo" if is_remote(location(run_dir)) else run_dir) / "inputs"
+    run_dir = dict(override.partition("=")[::2] for override in overrides).get("run_dir", RUN_DIR)
+    folder = below(Path(), RUN_DIR if is_remote(location(run_dir)) else run_dir) / "inputs"
     files = {
         "campaign.yaml": CAMPAIGN,
         "train.jsonl": _lines(chores("train", TRAIN_NAMES.split()), 200),

@@ -28,11 +28,9 @@ class Dispatcher:
     async def _finish(self, assignment: Assignment, recorded: set[str]) -> Summary:
         first = 0
         while (name := _name(assignment, first)) in recorded:
-            summary = Summary.of(self._ledger.rollout(name))
-            never_began = assignment.split == "train" and summary.outcome == "crashed" and not summary.calls
-            if summary.outcome != "fault" and not never_began:
+            if (summary := Summary.of(self._ledger.rollout(name))).stands:
                 return summary
-            first += 1  # whatever stopped the run may have caused these, so they do not count
+            first += 1  # an earlier start's attempts do not count against this one's
         for attempt in range(first, first + ATTEMPTS):
             summary = await self._roll_out(replace(assignment, id=_name(assignment, attempt)))
             self._progress.rollout(summary)

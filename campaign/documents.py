@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -14,7 +14,6 @@ from pydantic import TypeAdapter, ValidationError
 from campaign.inputs import Slip, at, describe, misspelt, parse_json, read_text
 from trees.errors import BadInput
 
-T = TypeVar("T")
 Key = tuple[str | int, ...]
 COMMAND_LINE = "the command line"
 MAX_VALUES, MAX_DEPTH, MAX_MB = 1_000_000, 32, 64  # aliases are counted each time
@@ -42,7 +41,7 @@ class Document:
     def error(self, key: Key, cause: str) -> BadInput:
         return BadInput(": ".join(filter(None, [self.place(key), ".".join(map(str, key)), cause])))
 
-    def read(self, shape: type[T], value: Any, key: Key) -> T:
+    def read[T](self, shape: type[T], value: Any, key: Key) -> T:
         try:
             return _adapter(shape).validate_python(value)  # type: ignore[arg-type]
         except ValidationError as error:
@@ -149,5 +148,5 @@ def _refusal(cause: str, mark: Any) -> yaml.YAMLError:
 
 
 @cache
-def _adapter(shape: type[T]) -> TypeAdapter[T]:
+def _adapter[T](shape: type[T]) -> TypeAdapter[T]:
     return TypeAdapter(shape)

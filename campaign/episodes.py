@@ -104,7 +104,7 @@ class HarnessRun:
         outcome, detail = _ending(finished) if finished else ("fault", "")
         if fault := (capture and capture.fault) or fault:
             outcome, detail = "fault", fault
-        elif capture and capture.interrupted and outcome == "crashed":
+        elif capture and capture.interrupted and outcome in ("crashed", "timeout"):
             outcome, detail = "fault", f"{detail}, after the proxy was restarted"
         output, workspace = (finished.output[-KEPT_OUTPUT:], finished.workspace) if finished else ("", b"")
         calls, sampling = (filter_calls(capture.calls, self._harness.train), capture.seconds) if capture else ((), 0.0)

@@ -40,7 +40,7 @@ def _check_rewards(plan: "Plan", file: CampaignFile) -> None:
 
 
 def _check_warm_start(plan: "Plan", file: CampaignFile) -> None:
-    if warm_start := plan.settings.warm_start:
+    if (warm_start := plan.settings.warm_start) and plan.purpose in ("train", "check"):
         with file.blaming("warm_start", "runs"):
             runs = [Ledger(folder).run() for folder in warm_start.runs]
         if not runs and not (plan.warm_tasks and any(harness.preset for harness in plan.harnesses)):

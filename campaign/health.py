@@ -12,7 +12,7 @@ STREAK = 3  # updates in a row
 
 def check_batch(step: int, summaries: Sequence[Summary], recent: Sequence[Update], groups: int) -> None:
     """Before a batch trains. One broken task may empty an update of one group. More is a broken campaign."""
-    if all(summary.outcome == "crashed" and not summary.calls for summary in summaries):
+    if all(summary.never_began for summary in summaries):
         raise Failure(f"no rollout of update {step} called the model. In {summaries[0].id}, {summaries[0].detail}")
     faults = [summary for summary in summaries if summary.reward is None]
     if len(faults) == len(summaries) and (groups > 1 or (recent and recent[-1].total.reward is None)):
@@ -26,6 +26,14 @@ def check_batch(step: int, summaries: Sequence[Summary], recent: Sequence[Update
             f"every rollout of {STREAK} updates in a row broke its scorer or its world. "
             f"`arborl show` has the error of {summaries[0].id}"
         )
+
+
+def check_scores(what: str, summaries: Sequence[Summary]) -> None:
+    """Before they are recorded for good."""
+    if not any(summary.stands for summary in summaries):
+        first = next((summary for summary in summaries if summary.never_began), summaries[0])
+        cause = "crashed before it called the model" if first.never_began else "was a fault"
+        raise Failure(f"every rollout of {what} {cause}. In {first.id}, {first.detail}")
 
 
 def check_gap(recent: Sequence[Update], limit: float) -> None:

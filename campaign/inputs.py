@@ -135,9 +135,9 @@ def parse_json(text: str, advice: str = "") -> Any:
         raise BadInput(next(known, f"not valid JSON at {place}: {cause}{advice}")) from error
 
 
-def entries(path: Path) -> Iterator[Entry]:
+def entries(path: Path, stem: str = "") -> Iterator[Entry]:
     """Of one JSON list, or of JSON Lines, which are read one at a time."""
-    stem, advice = path.stem, ". The file is one JSON list, or has one entry to a line"
+    stem, advice = stem or path.stem, ". The file is one JSON list, or has one entry to a line"
     with at(path), _opened(path, MAX_ENTRIES_MB) as file:
         is_whole = _WHOLE_JSON.match(file.read(4096).removeprefix(BOM_UTF8))
         file.seek(0)

@@ -12,10 +12,10 @@ logs/, live.json, lock           what is going on now; none is needed for a resu
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count, groupby, takewhile
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -25,11 +25,10 @@ from campaign.summaries import Result, Update
 from learner.checkpoints import Checkpoints
 from trees.errors import BadInput
 from trees.records import Rollout, Split
-from trees.storage import location, remove, write_whole
+from trees.storage import is_remote, location, remove, write_whole
 from trees.wire import pack, unpack
 
 FORMAT = 1
-Record = TypeVar("Record", bound=BaseModel)
 
 
 class Run(BaseModel):
@@ -49,6 +48,11 @@ class Ledger:
     @classmethod
     def at(cls, name: str) -> "Ledger":
         return cls(location(name))
+
+    @property
+    def warm(self) -> "Ledger":
+        """The warm start's rollouts, and its model as checkpoint 1."""
+        return Ledger(self.folder / "warm")
 
     def exists(self) -> bool:
         return (self.folder / "run.json").is_file()
@@ -131,8 +135,21 @@ class Ledger:
             if int(folder.name.removeprefix("train-")) <= last:
                 remove(folder)
 
+    def remove_weights(self) -> None:
+        """Those that were on their way to an engine. The folder may hold a user's files too."""
+        for version in list((folder := self.folder / "weights").glob("version-*")):
+            remove(version)
+        if not is_remote(folder):
+            with suppress(OSError):
+                folder.rmdir()
+
     def rollout_path(self, rollout_id: str) -> Path:
         return self.folder / "rollouts" / "-".join(rollout_id.split("-")[:2]) / f"{rollout_id}.msgpack"
+
+
+def group_of(rollout_id: str) -> str:
+    """An id is SPLIT-STEP-GROUP-SIBLING, and then -retryN if it is a later attempt."""
+    return "-".join(rollout_id.split("-")[:3])
 
 
 def _order(rollout_id: str) -> tuple[int, ...]:
@@ -140,7 +157,7 @@ def _order(rollout_id: str) -> tuple[int, ...]:
     return step, rollout_id.startswith("eval"), *rest
 
 
-def _read(path: Path, model: type[Record]) -> Record:
+def _read[Record: BaseModel](path: Path, model: type[Record]) -> Record:
     with _reading(path):
         return model.model_validate_json(path.read_bytes())
 

@@ -5,15 +5,16 @@ from pathlib import Path
 from campaign.ledger import Ledger, Run
 from campaign.models import DEFAULT_CONTEXT, fetch_model
 from campaign.plan import Plan
+from campaign.summaries import Summary
 from trees.errors import BadInput
 from trees.model_folder import ModelFolder
+from trees.records import Rollout
 
 
 def open_run(plan: Plan, ledger: Ledger) -> ModelFolder:
     """Returns the starting model, downloaded if need be."""
     settings = plan.settings
-    # A start that failed before any rollout was graded binds nobody.
-    begun = ledger.step() or any(one.reward is not None for one in map(ledger.rollout, ledger.rollout_ids()))
+    begun = ledger.step() or ledger.evaluations() or any(map(_binds, map(ledger.rollout, ledger.rollout_ids())))
     earlier = ledger.run() if begun else None
     if earlier:
         _check_same(plan, earlier, ledger)
@@ -27,6 +28,8 @@ def open_run(plan: Plan, ledger: Ledger) -> ModelFolder:
             revision=model.path.name if isinstance(plan.model, str) else None,
             settings=settings.model_dump(mode="json") | ({} if plan.trains else {"steps": 0}),
         )
+        if not earlier and ledger.exists() and ledger.warm.checkpoints.steps():
+            _check_warm(run, ledger)
         ledger.write_run(run)
     return model
 
@@ -36,6 +39,22 @@ def model_of(plan: Plan, revision: str | None = None) -> ModelFolder:
     if settings.engine.url:  # a hosted model has only a name
         return ModelFolder(Path(), settings.context_length or DEFAULT_CONTEXT, name=settings.model)
     return fetch_model(plan.model, revision, settings.context_length, settings.dtype, settings.image_pixels)
+
+
+def _binds(rollout: Rollout) -> bool:
+    """A start that graded nothing binds nobody. Nor does an evaluation whose harness has yet to be mended."""
+    return rollout.reward is not None and (rollout.split != "eval" or Summary.of(rollout).stands)
+
+
+def _check_warm(run: Run, ledger: Ledger) -> None:
+    """A warm start is made once, so it binds a run that has not begun to the model and the held-out tasks."""
+    earlier = ledger.run()
+    changed = [key for key in ("model", "eval_tasks") if earlier.identity.get(key) != run.identity[key]]
+    if changed or earlier.revision != run.revision:
+        raise BadInput(
+            f"{ledger.warm.folder} holds a warm start from before a change of {(changed or ['model'])[0]}. "
+            "Delete that folder, or choose another run_dir"
+        )
 
 
 def _check_same(plan: Plan, earlier: Run, ledger: Ledger) -> None:

@@ -17,7 +17,7 @@ from campaign.labelling.changes import changed
 from campaign.models import find_model
 from campaign.settings import Campaign
 from campaign.skills.bank import Bank, read_bank
-from campaign.tasks.find import read_tasks
+from campaign.tasks.find import Stems, read_tasks
 from campaign.tasks.fitting import fitted
 from campaign.tasks.native import read_reward
 from campaign.tasks.task import Task
@@ -190,7 +190,7 @@ def read_plan(file: CampaignFile, purpose: Purpose) -> Plan:
         model = settings.model if settings.engine.url else find_model(settings.model, file.folder("model"))
     skipped: list[str] = []
     paths = settings.tasks, settings.eval_tasks, settings.warm_start and settings.warm_start.tasks
-    options = reward, skipped if settings.skip_unsupported else None, bool(settings.checklist.file)
+    options = reward, skipped if settings.skip_unsupported else None, bool(settings.checklist.file), Stems()
     tasks, eval_tasks, warm_tasks = fitted(file, *(read_tasks(path, *options) if path else [] for path in paths))
     tasks, eval_tasks, warm_tasks = changed(settings.tuning, tasks, eval_tasks, warm_tasks)
     if purpose == "rig":

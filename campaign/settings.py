@@ -42,7 +42,7 @@ class ProgramSettings(Section):
     """Files and folders for the workspace, or names with their contents. By default, the scripts that the command
     names, if they lie in or below the folder of the campaign file. They are removed before grading."""
     requirements: Annotated[list[str], OneOrMany] = Field(default_factory=list)
-    """Packages for pip, or files that list them. They are installed once, with Python 3.12, first on `PATH`."""
+    """Packages for pip, or files that list them. They are installed once, with Python 3.15, first on `PATH`."""
     env: dict[VariableName, str] = Field(default_factory=dict)
     """Plain variables. They are stored with the run, so [grant](sandboxes.md#hosts-and-keys) secrets instead."""
 

@@ -38,6 +38,15 @@ class Summary:
     tools: str = ""  # a digest of the names of its tool calls, in order
     broke_scorer: bool = False
 
+    @property
+    def never_began(self) -> bool:
+        return self.outcome == "crashed" and not self.calls
+
+    @property
+    def stands(self) -> bool:
+        """Whether a resume keeps it. Whatever stopped the run may have caused the others."""
+        return self.outcome != "fault" and not self.never_began
+
     @classmethod
     def of(cls, rollout: Rollout) -> "Summary":
         counts = len(rollout.calls), sum(not call.dropped for call in rollout.calls)

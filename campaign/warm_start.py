@@ -24,7 +24,7 @@ from trees.storage import fetched, is_remote
 
 def warm_model(plan: Plan, setup: Setup) -> ModelFolder:
     """Made once, in the run's `warm` folder, which is laid out as a run of its own."""
-    ledger = Ledger(setup.settings.run_dir.resolve() / "warm")
+    ledger = Ledger(setup.settings.run_dir.resolve()).warm
     if not ledger.checkpoints.steps():
         # In a process of its own, so that the driver never holds torch, or a GPU.
         with ProcessPoolExecutor(1, get_context("spawn")) as process:

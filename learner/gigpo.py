@@ -1,6 +1,6 @@
 """GiGPO: each step is compared with the group's episodes, and with the group's steps that began in the same state."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -28,11 +28,12 @@ def gigpo_advantages(group: Sequence[Rollout], method: Gigpo) -> list[np.ndarray
     advantages = [np.zeros(len(rollout.calls)) for rollout in group]
     for i, advantage in zip(rewards, compared([sum(own) for own in rewards.values()]), strict=True):
         advantages[i] += advantage
+    state_of = _states((step.anchor for i in rewards for step in group[i].steps), method.similarity)
     states: dict[str, list[tuple[int, int, float]]] = {}
     for i, own in rewards.items():
         returns = [*accumulate(reversed(own), lambda later, reward: reward + method.gamma * later)][::-1]
         for step, value in zip(group[i].steps, returns, strict=False):
-            states.setdefault(_nearest(step.anchor, states, method.similarity), []).append((i, step.call, value))
+            states.setdefault(state_of[step.anchor], []).append((i, step.call, value))
     for members in states.values():
         for (i, call, _), advantage in zip(members, compared([value for *_, value in members]), strict=True):
             advantages[i][call] += method.omega * advantage
@@ -47,9 +48,12 @@ def step_rewards(steps: Sequence[Step], outcome: float) -> list[float]:
     return rewards
 
 
-def _nearest(anchor: str, known: dict[str, list], similarity: float) -> str:
-    if similarity < 1 and anchor not in known:
-        bits, most = int(anchor, 16), (1 - similarity) * 4 * len(anchor)
-        alike = (one for one in known if len(one) == len(anchor) and (int(one, 16) ^ bits).bit_count() <= most)
-        return next(alike, anchor)
-    return anchor
+def _states(anchors: Iterable[str], similarity: float) -> dict[str, str]:
+    """Each anchor joins the first state that it is like, or else starts one."""
+    states, known = {anchor: anchor for anchor in anchors}, dict[int, dict[int, str]]()  # by length, and by bits
+    for anchor in states if similarity < 1 else ():
+        bits, most = int(anchor, 16), int((1 - similarity) * 4 * len(anchor))
+        peers = known.setdefault(len(anchor), {})
+        first = next((other for other in peers if (other ^ bits).bit_count() <= most), bits)
+        states[anchor] = peers.setdefault(first, anchor)
+    return states

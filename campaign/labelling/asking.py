@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from campaign.models import find_model
 from campaign.setup import frozen_model
@@ -16,7 +16,6 @@ from proxy.endpoint import api_key
 from sandboxes.job import SandboxFault
 from trees.errors import BadInput, Failure
 
-T = TypeVar("T")
 Say = Callable[[str], None]
 MOST_FAULTS = 20  # one after another
 
@@ -28,7 +27,7 @@ def model_named(name: str, url: str | None, api_key_env: str | None, concurrency
     return frozen_model(settings, api_key(settings, "model"))
 
 
-async def ask(
+async def ask[T](
     model: FrozenModel,
     instructions: str,
     data: Callable[[int], Any],
@@ -51,7 +50,7 @@ async def ask(
     raise ModelFault(f"its reply was refused: {objections[-1]}")
 
 
-async def for_each(
+async def for_each[T](
     things: Iterable[tuple[str, T]], work: Callable[[T], Awaitable[None]], concurrency: int, say: Say
 ) -> int:
     """Each thing comes with its place. Returns how many the model failed on."""

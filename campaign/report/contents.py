@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from campaign.export import settled
-from campaign.ledger import Ledger
+from campaign.ledger import Ledger, group_of
 from campaign.metrics import scalars_of
 from campaign.report.tables import item_table, rig_table
 from campaign.status import status
@@ -27,7 +27,7 @@ def contents(ledger: Ledger) -> dict[str, Any]:
     steps = sorted(set(np.linspace(1, last + 1, STEPS).astype(int).tolist()), reverse=True)
     places: list[Any] = [("rig" if is_search else "train", step) for step in steps]
     places[1:1] = [("eval", step) for step in sorted({max(evaluations, default=0), 0}, reverse=True)]
-    listed = [[list(ids) for _, ids in groupby(ledger.rollout_ids(*place), _group_of)] for place in places]
+    listed = [[list(ids) for _, ids in groupby(ledger.rollout_ids(*place), group_of)] for place in places]
     groups = []
     # The first group of every step comes before the second of any, in case the budget runs out.
     for ids in (own[number] for number in range(GROUPS) for own in listed if number < len(own)):
@@ -59,10 +59,6 @@ class Texts:
             text = f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
         self.size += 50 + len(text) * (text not in self.numbers)
         return self.numbers.setdefault(text, len(self.numbers))
-
-
-def _group_of(rollout_id: str) -> list[str]:
-    return rollout_id.split("-")[:3]
 
 
 def _rollout(rollout: Rollout, texts: Texts) -> dict[str, Any]:

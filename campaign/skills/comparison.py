@@ -37,7 +37,8 @@ def compare(plan: Plan, evaluate: Callable[[Plan], None]) -> str:
 
 def _rewards(ledger: Ledger) -> dict[str, float]:
     rewards: dict[str, list[float]] = {}
-    for rollout in map(ledger.rollout, ledger.rollout_ids("eval", 0)):
+    last_attempts = {name.partition("-retry")[0]: name for name in ledger.rollout_ids("eval", 0)}
+    for rollout in map(ledger.rollout, last_attempts.values()):
         if rollout.reward is not None:
             rewards.setdefault(rollout.task, []).append(rollout.reward)
     return {task: fmean(own) for task, own in rewards.items()}

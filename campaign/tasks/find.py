@@ -22,6 +22,7 @@ FOLDERS: dict[str, Callable[[Path], Task]] = {  # by a file that marks them
 
 Found = tuple[str, Task | Callable[[], Task]]  # where a task is, and the task or how to read it
 Reader = Callable[[dict[str, Any], str, Path], Task]  # of a native line
+Stems = dict[str, str]  # the file that each start of default ids belongs to
 
 
 @contextmanager
@@ -42,11 +43,14 @@ def read_tasks(
     default_reward: native.RewardFunction | None = None,
     skipped: list[str] | None = None,
     checklisted: bool = False,
+    stems: Stems | None = None,
 ) -> list[Task]:
-    """With a list for them, unsupported tasks are noted there and left out."""
-    tasks, places = list[Task](), dict[str, str]()
+    """With a list for them, unsupported tasks are noted there and left out. A campaign's sets share `stems`."""
+    tasks, places, stems = list[Task](), dict[str, str](), {} if stems is None else stems
     reader = partial(native.read_line, default=default_reward, checklisted=checklisted)
-    for place, found in _in_folder(path, reader, set()) if os.path.isdir(path) else _in_file(path, reader):
+    for place, found in (
+        _in_folder(path, reader, stems, set()) if os.path.isdir(path) else _in_file(path, reader, stems)
+    ):
         with at(place):
             try:
                 task = found if isinstance(found, Task) else found()
@@ -68,7 +72,7 @@ def read_tasks(
     return tasks
 
 
-def _in_folder(folder: Path, reader: Reader, followed: set[str], depth: int = 0) -> Iterator[Found]:
+def _in_folder(folder: Path, reader: Reader, stems: Stems, followed: set[str], depth: int = 0) -> Iterator[Found]:
     """A folder is a task, or holds tasks and folders of them. Links may go in circles, so each is followed once."""
     listed = {entry.name: entry for entry in listing(folder) if not entry.name.startswith(".")}
     if mark := next((mark for mark in FOLDERS if mark in listed), None):
@@ -77,26 +81,36 @@ def _in_folder(folder: Path, reader: Reader, followed: set[str], depth: int = 0)
     for name, entry in listed.items():
         if not os.path.isdir(path := folder / name):
             if path.suffix.lower() == ".jsonl" or pinchbench.is_task(path) or scenarios.is_file(path):
-                yield from _in_file(path, reader)
+                yield from _in_file(path, reader, stems)
         elif name != "assets" and depth < MAX_DEPTH:
             if entry.is_symlink():
                 if (target := os.path.realpath(path)) in followed:
                     continue
                 followed.add(target)
-            yield from _in_folder(path, reader, followed, depth + 1)
+            yield from _in_folder(path, reader, stems, followed, depth + 1)
 
 
-def _in_file(path: Path, reader: Reader) -> Iterator[Found]:
+def _in_file(path: Path, reader: Reader, stems: Stems) -> Iterator[Found]:
     folder = path.parent
     if path.name in FOLDERS:
         yield str(folder), partial(FOLDERS[path.name], folder)
     elif path.suffix.lower() == ".md":
         yield str(path), partial(pinchbench.read_file, path)
     elif path.suffix.lower() in scenarios.SUFFIXES:
-        yield from scenarios.read_file(path)
+        yield from scenarios.read_file(path, _stem(path, stems))
     else:
-        for place, default_id, read in entries(path):
+        for place, default_id, read in entries(path, _stem(path, stems)):
             yield place, partial(_read_entry, read, default_id, folder, reader)
+
+
+def _stem(path: Path, stems: Stems) -> str:
+    """The file's name, after as many of its folders' as tell it from the files that were read before it."""
+    stem, real = path.stem, os.path.realpath(path)
+    for folder in Path(os.path.abspath(path)).parents:
+        if stems.setdefault(stem, real) == real:
+            break
+        stem = f"{folder.name}-{stem}"
+    return stem
 
 
 def _read_entry(read: Callable[[], Any], default_id: str, folder: Path, reader: Reader) -> Task:

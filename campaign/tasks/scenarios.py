@@ -61,7 +61,7 @@ def is_file(path: Path) -> bool:
     return bool(re.search(r"\btask[\"']?\s*:", text) and re.search(r"\bcall[\"']?\s*:", text))
 
 
-def read_file(path: Path) -> Iterator[tuple[str, Task]]:
+def read_file(path: Path, stem: str) -> Iterator[tuple[str, Task]]:
     """Each task, with the place of its scenario."""
     if (document := read_document(path)).value is None:
         raise document.error((), "the file is empty")
@@ -69,7 +69,7 @@ def read_file(path: Path) -> Iterator[tuple[str, Task]]:
     for number, value in listed:
         key = (number,) if isinstance(document.value, list) else ()
         fields = document.read(ScenarioFields, value, key)
-        scenario = Scenario(document, key, fields, fields.id or f"{path.stem}-{number + 1}", path.parent)
+        scenario = Scenario(document, key, fields, fields.id or f"{stem}-{number + 1}", path.parent)
         yield from ((document.place(key), task) for task in scenario.tasks())
 
 

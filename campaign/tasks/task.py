@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import field
 from difflib import get_close_matches
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -19,8 +19,6 @@ from trees.errors import BadInput
 from trees.wire import record
 from worlds.blueprint import Blueprint
 from worlds.world import Action
-
-Fields = TypeVar("Fields", bound=BaseModel)
 
 
 @record
@@ -97,7 +95,7 @@ def _nearly(key: str, names: frozenset[str]) -> str | None:
     return next(iter(get_close_matches(key, names, 1, 0.85)), None)
 
 
-def read_fields(model: type[Fields], data: Any) -> Fields:
+def read_fields[Fields: BaseModel](model: type[Fields], data: Any) -> Fields:
     if not isinstance(data, dict):
         raise BadInput("a task is a JSON object")
     return Document().read(model, tidied(data), ())

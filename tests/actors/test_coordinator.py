@@ -4,6 +4,7 @@ import asyncio
 import random
 import shutil
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 
 import pytest
@@ -109,10 +110,8 @@ async def test_however_often_it_is_killed_each_task_trains_once_within_the_stale
     ledger, draws, ran, staleness = Ledger(tmp_path), random.Random(seed), [], seed % 3
     for _ in range(200):
         team = Team(ledger, draws.random(), steps_to_live=draws.randint(1, 40))
-        try:
+        with suppress(Killed):
             await train(team, max_staleness=staleness, learner={"checkpoint_minutes": draws.choice([0, 10])})
-        except* Killed:
-            pass
         ran += team.ran
         if team.steps_to_live >= 0:
             break
@@ -162,14 +161,43 @@ async def test_nothing_but_faults_stops_the_run_and_loses_no_update(tmp_path):
     assert ledger.update(1).total.outcomes == {"completed": 4}
 
 
-async def test_rollouts_that_crashed_before_any_call_run_again_on_a_resume_and_only_the_new_ones_train(tmp_path):
+def crashing(ledger, split):
+    """Its harness never calls the model in that split."""
+
     async def crash(job):
+        if job.split != split:
+            return await Team.roll_out(team, job)
         rollout = Rollout(job.id, job.task.id, "shell", job.group, job.split, job.step, "crashed", 0.0, ())
         ledger.write_rollout(rollout)
         return Summary.of(rollout)
 
-    broken = Team(ledger := Ledger(tmp_path))
-    broken.roll_out = crash
+    (team := Team(ledger)).roll_out = crash
+    return team
+
+
+async def test_an_evaluation_that_never_called_the_model_is_not_kept(tmp_path):
+    ledger = Ledger(tmp_path)
+    with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="evaluation crashed before it called the model")):
+        await train(crashing(ledger, "eval"), steps=1)
+    assert not ledger.evaluations()
+    await train(Team(ledger, reward=lambda _: 1.0), steps=1)
+    assert ledger.evaluations()[0].total.reward == 1
+
+
+async def test_only_a_load_after_a_loss_counts_as_recovery(tmp_path):
+    async def learn(step, *rest):
+        if step == 2 and losses:
+            raise losses.pop()
+        return await Team.learn(team, step, *rest)
+
+    team, losses = Team(Ledger(tmp_path)), [Lost("the learner died")]
+    team.learn = learn
+    await train(team, steps=3)
+    assert ["recovery" in team.ledger.update(step).waits for step in (1, 2, 3)] == [False, True, False]
+
+
+async def test_rollouts_that_crashed_before_any_call_run_again_on_a_resume_and_only_the_new_ones_train(tmp_path):
+    broken = crashing(ledger := Ledger(tmp_path), "train")
     for _ in range(2):
         with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="no rollout of update 1 called the model")):
             await train(broken, steps=1)

@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from weakref import WeakValueDictionary
@@ -15,10 +16,11 @@ from campaign.progress import Progress
 from campaign.rigging import Rigging
 from campaign.setup import Secrets, Setup
 from campaign.summaries import Summary
-from tests.actors.test_coordinator import Killed, Team
+from tests.actors.test_coordinator import Killed, Team, crashing
 from tests.campaigns import fenced, plan_of
 from tests.endpoints import fake_endpoint
 from tests.records import add_call
+from trees.errors import Failure
 from trees.messages import Message
 from trees.records import Mark, Rollout
 from worlds import rules
@@ -64,10 +66,8 @@ async def test_scaffolds_come_and_go_however_often_the_run_is_killed(tmp_path, s
 
     while True:
         team = Team(ledger, draws.random(), draws.randint(60, 200) if seed else None, reward)
-        try:
+        with suppress(Killed):
             await coordinator(plan, team).train()
-        except* Killed:
-            pass
         if not seed or team.steps_to_live >= 0:
             break
     taught = [trial for trial in trials(ledger) if trial.task == "0" and trial.verdict == "on target"]
@@ -199,3 +199,18 @@ async def test_replay_keeps_to_the_staleness_bound_and_favours_groups_that_diffe
     again = Counter(team.ledger.rollout(name).task for update in updates for name in update.replayed)
     assert again["0"] == 0 and again["4"] > 2 * again["2"] > 0 and again.total() == 2 * 59
     assert {update.counts.staleness for update in updates} == {1} and len(team.weights) == 6 * 60 + 2 * 59
+
+
+async def test_the_rigger_observes_a_group_in_which_a_fault_was_tried_again(tmp_path):
+    plan, reward = plan_of(tmp_path, TASKS, "rig: true", "shell", "rig"), skilled(lambda _: 2)
+    team = Team(Ledger(plan.settings.run_dir), reward=lambda job: None if job.id == "rig-1-0-2" else reward(job))
+    await coordinator(plan, team).rig()
+    assert "rig-1-0-2-retry1" in team.ran and len(json.loads(team.ledger.variants.read_text())) == 3
+
+
+async def test_a_search_whose_harness_never_calls_the_model_stops_until_that_is_mended(tmp_path):
+    plan = plan_of(tmp_path, TASKS, "rig: true", "shell", "rig")
+    with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="first round crashed before it called the model")):
+        await coordinator(plan, crashing(ledger := Ledger(plan.settings.run_dir), "rig")).rig()
+    await coordinator(plan, Team(ledger, reward=skilled(lambda _: 4))).rig()
+    assert json.loads(ledger.variants.read_text()) == {}

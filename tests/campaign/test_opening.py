@@ -1,6 +1,7 @@
-"""Run folders that an earlier arborl wrote."""
+"""Run folders that an earlier start, or an earlier arborl, wrote."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -29,3 +30,23 @@ def test_a_run_from_before_checklists_and_images_resumes_unless_they_are_turned_
     opening.open_run(plan_of(tmp_path, [TASK], "", "shell", purpose), ledger)
     with pytest.raises(BadInput, match="scores for other tasks"):
         opening.open_run(plan_of(tmp_path, [TASK | {"system": "New."}], "", "shell", "eval"), ledger)
+
+
+def test_a_harness_that_never_called_the_model_may_be_mended(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "model_of", lambda *_: ModelFolder(tmp_path, 8))
+    ledger = Ledger(tmp_path / "run")
+    opening.open_run(plan_of(tmp_path, [TASK], "", "{name: mine, command: ./agnet}", "eval"), ledger)
+    ledger.write_rollout(replace(rollout(0.0, name="eval-0-0-0"), split="eval", outcome="crashed"))
+    opening.open_run(mended := plan_of(tmp_path, [TASK], "", "{name: mine, command: ./agent}", "eval"), ledger)
+    assert ledger.run().evaluation_digest == mended.evaluation_digest()
+
+
+def test_a_warm_start_serves_no_other_model_and_no_other_held_out_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "model_of", lambda *_: ModelFolder(tmp_path, 8))
+    plan = plan_of(tmp_path, [TASK | {"solution": "true"}], "warm_start: {tasks: tasks.jsonl}", "shell")
+    opening.open_run(plan, ledger := Ledger(tmp_path / "run"))
+    (tmp_path / "run/warm/checkpoints/step-000001").mkdir(parents=True)
+    for change in ({"model": "other"}, {"eval_tasks": []}):
+        with pytest.raises(BadInput, match=f"a warm start from before a change of {min(change)}"):
+            opening.open_run(replace(plan, **change), ledger)
+    opening.open_run(replace(plan, settings=plan.settings.model_copy(update={"group_size": 2})), ledger)

@@ -24,3 +24,17 @@ def test_pass_at_k_on_the_worked_example():
     assert {rate.k: rate.rate for rate in rates} == pytest.approx({1: 1 / 4, 2: (1 / 2 + 5 / 6) / 3, 4: 2 / 3})
     (wilson,) = pass_rates([[1]] * 8 + [[0]] * 2)
     assert (wilson.low, wilson.high) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+
+
+def test_files_of_one_name_give_their_tasks_different_ids(tmp_path):
+    for folder in ("train", "test", "a/test"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "tasks.jsonl").write_text('{"prompt": "Go.", "verify": "true", "solution": "true"}')
+
+    def ids(held_out, warm):
+        paths = ["tasks=%s/train", f"eval_tasks=%s/{held_out}/tasks.jsonl", f"warm_start.tasks=%s/{warm}"]
+        plan = plan_of(tmp_path, overrides=[path % tmp_path for path in paths])
+        return [task.id for task in plan.all_tasks()]
+
+    assert ids("test", "a") == ["tasks-1", "test-tasks-1", "a-test-tasks-1"]
+    assert ids("test/../train", "train") == ["tasks-1"] * 3

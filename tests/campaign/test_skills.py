@@ -9,7 +9,9 @@ from typer.testing import CliRunner
 
 from campaign.ledger import Ledger, Run
 from campaign.skills.bank import Bank, Note
-from campaign.skills.commands import app
+from campaign.skills.comparison import compare
+from campaign.summaries import Result, Summary
+from launch import app
 from tests.campaigns import plan_of
 from tests.endpoints import fake_endpoint
 from tests.records import add_call, rollout
@@ -37,7 +39,7 @@ async def extracted(folder, *options, failing="nothing"):
 
     async with fake_endpoint(answer) as server:
         words = [str(folder), str(folder / "bank.jsonl"), "--model", "big", "--url", server.url, *options]
-        await asyncio.to_thread(CliRunner().invoke, app, words, catch_exceptions=False)
+        await asyncio.to_thread(CliRunner().invoke, app, ["skills", "extract", *words], catch_exceptions=False)
     return list(map(json.loads, (folder / "bank.jsonl").read_text().splitlines())), server.requests
 
 
@@ -81,3 +83,14 @@ def test_the_five_most_relevant_go_before_the_task_in_training_and_evaluation(tm
 def test_text_with_no_spaces_or_no_words_is_searched():
     bank = Bank((Note(title="?", content="!"), Note(title="预订酒店", content="先查空房")))
     assert (bank.relevant("请帮我订一家酒店"), bank.relevant("?!")) == ([bank.notes[1]], [])
+
+
+def test_a_comparison_counts_only_the_last_attempt_at_each_rollout(tmp_path):
+    def evaluate(plan):
+        ledger, last = Ledger(plan.settings.run_dir), rollout(float(bool(plan.skills)), name="eval-0-0-0-retry1")
+        ledger.write_rollout(replace(last, id="eval-0-0-0", outcome="crashed", reward=0.0))
+        ledger.write_rollout(last)
+        ledger.write_evaluation(Result.of(0, [Summary.of(last)]))
+
+    tasks, bank = [{"prompt": "Go.", "verify": "true"}], '{"title": "Go", "content": "Go."}'
+    assert "by +1.000" in compare(plan_of(tmp_path, tasks, "skills: bank.jsonl", bank_jsonl=bank), evaluate)
