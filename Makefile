@@ -61,3 +61,7 @@ setup: .venv/base
 	scripts/system-packages ip:iproute2 dockerd:docker.io debootstrap:debootstrap chromium:chromium
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
 	touch $@
+
+# The baseline of benchmarks.proxy.
+.venv/openenv: .venv/base
+	$(BIN)/pip install -q --upgrade --target $@ 'openenv==0.10.*'

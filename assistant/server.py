@@ -7,10 +7,12 @@ import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from mcp.server.auth.provider import AccessToken
 from mcp.server.auth.settings import AuthSettings
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import AnyHttpUrl, Field
 
 from actors.cluster import PACKAGES
@@ -18,15 +20,6 @@ from assistant.agent import Agent, Route
 from assistant.questions import Questions
 from assistant.settings import Offer, User
 from trees.errors import BadInput, Failure
-from worlds.serving import MCP_1
-
-if TYPE_CHECKING or MCP_1:
-    from mcp.server.fastmcp import Context, FastMCP
-    from mcp.server.fastmcp.exceptions import ToolError
-else:
-    from mcp.server.mcpserver import Context
-    from mcp.server.mcpserver import MCPServer as FastMCP
-    from mcp.server.mcpserver.exceptions import ToolError
 
 Work = Literal["task", "benchmark"]
 WAIT_SECONDS = 20.0  # a gateway gives up on a tool after 30 or 60, so longer work is asked after
@@ -82,14 +75,13 @@ class Assistant:
 
     def app(self) -> Any:
         auth = AuthSettings(issuer_url=AnyHttpUrl("http://127.0.0.1"), resource_server_url=None)  # no OAuth is offered
-        transport: dict[str, Any] = {"stateless_http": True, "json_response": True}
-        server = FastMCP("arborl", token_verifier=self, auth=auth, log_level="ERROR", **transport if MCP_1 else {})
+        server = MCPServer("arborl", token_verifier=self, auth=auth, log_level="ERROR")
         for tool in (self.do_task, self.reply, self.progress):
             server.add_tool(_explained(tool), structured_output=False)
         if names := ", ".join(self._offer.benchmarks):
             description = f"Run a GUI grounding benchmark, and get its table. There are: {names}."
             server.add_tool(_explained(self.run_benchmark), description=description, structured_output=False)
-        return server.streamable_http_app(**{} if MCP_1 else transport)
+        return server.streamable_http_app(stateless_http=True, json_response=True)
 
     async def verify_token(self, token: str) -> AccessToken | None:
         users = (user for user in self._offer.users if hmac.compare_digest(ascii(token), ascii(user.key)))

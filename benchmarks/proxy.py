@@ -12,9 +12,11 @@ import multiprocessing
 import os
 import random
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -37,6 +39,7 @@ WORDS = "the file line error test value return import class self name path data 
 TOOLS = [{"type": "function", "function": {"name": "bash", "description": "Run", "parameters": {"type": "object"}}}]
 ARGUMENTS = json.dumps({"command": "python -m pytest -q tests/test_parser.py"})
 REPLY = f'<tool_call>\n{{"name": "bash", "arguments": {ARGUMENTS}}}\n</tool_call><|im_end|>'
+OPENENV = Path(sys.prefix, "openenv")  # apart, since it needs an older MCP library than ours
 TURN, TIMED_TURN = 2000, 200
 
 
@@ -87,6 +90,7 @@ def serve_engine(port: int) -> None:
 
 def serve_openenv(port: int, engine: int) -> None:
     os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+    sys.path.insert(0, str(OPENENV))
     import uvicorn
     from openenv.core.harness.capture.server import create_app
 
@@ -165,6 +169,8 @@ def main() -> None:
     parser.add_argument("--conversations", type=int, nargs="+", default=[1, 32, 256])
     parser.add_argument("--tokens", type=int, nargs="+", default=[4000, 32000, 128000])
     arguments = parser.parse_args()
+    if not OPENENV.is_dir():
+        parser.error("OpenEnv is not installed: run `make .venv/openenv`")
     model()
     for count in arguments.conversations:
         with ExitStack() as stack:

@@ -98,7 +98,7 @@ async def read_files(sandbox: Sandbox, place: Place, workspace: bytes, names: Se
     if not names:
         return ""
     command = f"head -v -c {FILE_BYTES // len(names)} -- {shlex.join(names)} 2>&1"
-    if (finished := await sandbox.run(Job(command, DEFAULT_TIMEOUT, place, workspace=workspace))).limit:
+    if (finished := await sandbox.run(Job(command, DEFAULT_TIMEOUT, place, workspace=workspace, disarm=True))).limit:
         raise SandboxFault(f"reading the files for the judge {finished.ending}")
     return finished.stdout
 

@@ -5,15 +5,13 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from proxy.endpoint import Endpoint, EndpointError
 from trees.messages import Message, openai_messages
 
-T = TypeVar("T")
-Shape = TypeVar("Shape", bound=BaseModel)
 ATTEMPTS = 3
 LEAST_ROOM = 500
 _BARE = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
@@ -36,7 +34,7 @@ class FrozenModel(ABC):
     async def affirms(self, messages: Sequence[Message]) -> bool:
         """Its answer to a question of yes or no."""
 
-    async def fill(self, messages: Sequence[Message], shape: type[Shape], seed: int = 0) -> Shape:
+    async def fill[Shape: BaseModel](self, messages: Sequence[Message], shape: type[Shape], seed: int = 0) -> Shape:
         """A reply that does not fit the shape is asked for again."""
         for attempt in range(ATTEMPTS):
             said = _after_thinking(await self.write(messages, shape.model_json_schema(), ATTEMPTS * seed + attempt))
@@ -95,7 +93,7 @@ class LazyModel(FrozenModel):
         return asyncio.shield(self._loading)
 
 
-async def fitted(ask: Callable[[int], Awaitable[T]], room: int) -> T:
+async def fitted[T](ask: Callable[[int], Awaitable[T]], room: int) -> T:
     """`ask` is given the characters that it may show, and half as many until they fit in the model's context."""
     try:
         return await ask(room)

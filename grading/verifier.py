@@ -97,6 +97,7 @@ async def score_once(
         stdin=stdin.encode(),
         env=env | verifier.env,
         workspace=workspace,
+        disarm=True,
         clear=verifier.clear,
         files={**(files or {}), **verifier.files} | {f"{SUPPORT}/{name}": text for name, text in support.items()},
         hosts=hosts if hosts or verifier.place.whole else None,

@@ -1,6 +1,7 @@
 """Attention for one pass of a walk: against its own keys and values, and those held by the passes above it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,11 +13,19 @@ Slot = tuple[int, str]  # a layer, and its keys or its values
 
 
 class Held:
-    def __init__(self, attention: Attention, above: Sequence[tuple["Held", int]], holds: bool) -> None:
+    def __init__(self, make: Callable[[], Attention], above: Sequence[tuple["Held", int]], holds: bool) -> None:
         """`above` has each held pass, and how many of its tokens lie on this one's path."""
-        self._attention, self.above, self._holds = attention, above, holds
+        self._make, self.above, self._holds = make, above, holds
         self.states: dict[Slot, Tensor] = {}
         self.grads: dict[Slot, Tensor] = {}  # summed in float32 over the passes below
+
+    @cached_property
+    def _attention(self) -> Attention:
+        return self._make()
+
+    def rest(self) -> None:
+        """Let go of its masks, each as wide as the path, while the passes below it run."""
+        vars(self).pop("_attention", None)
 
     def __call__(
         self, layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None

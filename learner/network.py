@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,6 +63,8 @@ class Network(nn.Module):
                 # FSDP takes the mean over ranks, and the loss is a sum over them.
                 stack.append(Open(tokens, attention, routes, loss(numbers, found) * ranks.count() if loss else None))
             outputs[numbers] = found.detach()
+            if move.holds:
+                attention.rest()
             del found, attention
         self.policy.routing.replay = None
         return outputs
@@ -77,7 +80,7 @@ class Network(nn.Module):
         first = before if policy.on_trees else 0
         counts = [int(np.diff(np.searchsorted(places, [o.tokens.start, o.tokens.stop]))[0]) for o in stack]
         above = [(one.attention, count) for one, count in zip(stack, counts, strict=True) if count]
-        attention = Held(forest_attention(part, self.device, self.dtype, first), above, holds)
+        attention = Held(partial(forest_attention, part, self.device, self.dtype, first), above, holds)
         if pack.routes is not None and tokens:
             routes = torch.tensor(pack.routes[places[first:]], device=self.device)
         policy.routing.replay = routes

@@ -1,13 +1,11 @@
 """The learner's processes. With one, nothing here communicates."""
 
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 def join(rank: int, count: int, address: str, device: torch.device, patience: float) -> None:
@@ -24,7 +22,7 @@ def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
 
 
-def gathered(value: T) -> list[T]:
+def gathered[T](value: T) -> list[T]:
     values = [value] * count()
     if count() > 1:
         dist.all_gather_object(values, value)

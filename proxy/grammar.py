@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from proxy.chat import Chat, Refusal
 from trees.errors import Failure
@@ -12,7 +12,7 @@ from trees.records import Allowed
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
-Matcher: TypeAlias = "LLMatcher"
+type Matcher = "LLMatcher"
 # Unbounded space between tokens lets a weak model write nothing else.
 SPACING: Any = {"whitespace_pattern": r"[ \n\t]{0,16}", "coerce_one_of": True}
 # llguidance recurses along a schema's properties and references, and a stack that overflows ends the process.

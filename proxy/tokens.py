@@ -61,7 +61,10 @@ class TokenResponder:
         await self.engine.cancel(call_id)
 
     def count_tokens(self, chat: Chat) -> int:
-        return len(self._render(chat, ()).ids)
+        try:
+            return len(self._render(chat, ()).ids)
+        except Overflow as error:  # a harness counts to learn whether it must compact
+            return error.tokens
 
     def _render(self, chat: Chat, turns: Sequence[Turn]) -> Prompt:
         if not self.sees and any(message.images for message in chat.messages):

@@ -24,7 +24,7 @@ from sandboxes.job import Image, Job, SandboxFault, WorkspaceGone
 from sandboxes.settings import SandboxSettings
 from sandboxes.supervision import Line
 
-RUNTIME = installs.Install("python", ("python 3.12.*",))
+RUNTIME = installs.Install("python", ("python 3.15.*",))
 LABEL = "arborl.run"
 NEWEST_API = "1.52"  # the SDK would take the engine's newest, but what we read of `df` is deprecated after this
 SUPERVISOR_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]

@@ -17,8 +17,8 @@ from trees.lineage import digest
 from trees.storage import CACHE
 from trees.wire import record
 
-NODE = ("nodejs 24.16.*",)
-PYTHON = ("python 3.12.*", "pip")
+NODE = ("nodejs 26.10.*",)
+PYTHON = ("python 3.15.*", "pip")
 ARM = platform.machine() in ("arm64", "aarch64")
 INSTALL_SECONDS = 1800
 

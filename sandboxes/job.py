@@ -77,6 +77,7 @@ class Job:
     stdin: bytes = b""
     env: Mapping[str, str] = field(default_factory=dict)
     workspace: bytes = b""  # to start from, as an earlier job left it
+    disarm: bool = False  # for grading: take out of it what would hang a verifier, or stand in for its files
     clear: tuple[str, ...] = ()  # folders that start empty
     files: Mapping[str, bytes] = field(default_factory=dict)  # they replace whatever is in their place
     installs: tuple[Install, ...] = ()

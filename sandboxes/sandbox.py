@@ -142,6 +142,7 @@ class Sandbox:
             "clear": (*job.clear, *([SUPPORT] if place.whole else [])),
             "files": dict(job.files),
             "leave_out": job.leave_out,
+            "disarm": job.disarm,
             "archive_limit": 2 * limits.disk if job.keep_workspace and not place.whole else 0,
             "keep_services": place.whole
             and job.keep_workspace

@@ -45,7 +45,7 @@ class SandboxSettings(Section):
     env: Annotated[list[VariableName], OneOrMany] = Field(default_factory=list)
     """Names of variables that the agent gets from the shell that runs arborl, whose values are never stored."""
 
-    image: str = "python:3.12-slim"
+    image: str = "python:3.15-slim"
     """Under Docker, the image for work that names none."""
     image_gb: float = Field(100.0, gt=0)
     """Gigabytes of images that arborl built or pulled, above which the least recently used are evicted."""

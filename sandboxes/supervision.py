@@ -32,7 +32,7 @@ class Channel:
     def __init__(self, line: Line, number: int) -> None:
         self._line, self._number = line, number
         self.incoming: asyncio.Queue[bytes] = asyncio.Queue(2)  # one piece of data, and the end
-        self.answered = asyncio.Event()
+        self.answered, self.closed = asyncio.Event(), False
 
     async def read(self) -> bytes:
         data = await self.incoming.get()
@@ -40,6 +40,8 @@ class Channel:
         return data
 
     async def write(self, data: bytes) -> None:
+        if self.closed:
+            raise BrokenPipeError
         self.answered.clear()
         self._line.send(frames.DATA, self._number, data)
         await self.answered.wait()
@@ -125,7 +127,10 @@ async def _listen(line: Line, routes: Mapping[int, Route], report: Report, start
             elif kind == frames.ACK and number in channels:
                 channels[number][0].answered.set()
             elif kind in (frames.DATA, frames.CLOSE) and number in channels:
-                channels[number][0].incoming.put_nowait(payload)
+                (channel := channels[number][0]).incoming.put_nowait(payload)
+                if kind == frames.CLOSE:  # no write will be answered now
+                    channel.closed = True
+                    channel.answered.set()
             elif kind in (frames.ARCHIVE, frames.STDOUT, frames.STDERR):
                 report.parts.setdefault(kind, bytearray()).extend(payload)
                 room -= length

@@ -3,16 +3,14 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager
-from importlib import import_module
 
+import httpx2
 from mcp import ClientSession
 from mcp.client.streamable_http import streamable_http_client
 
 from assistant.serve import listening
 from assistant.settings import read_offer
-from worlds.serving import MCP_1
 
-httpx = import_module("httpx" if MCP_1 else "httpx2")
 KEYS = {"ANNA_KEY": "anna-0123456789abcdef", "BO_KEY": "bo-0123456789abcdef"}
 
 
@@ -44,7 +42,7 @@ class Client:
     @asynccontextmanager
     async def session(self):
         async with (
-            httpx.AsyncClient(
+            httpx2.AsyncClient(
                 headers={"Authorization": f"Bearer {self.key}"}, timeout=60, trust_env=False, verify=False
             ) as http,
             streamable_http_client(self.url, http_client=http) as (read, write, *_),
@@ -56,7 +54,7 @@ class Client:
     async def __call__(self, tool, **arguments):
         async with self.session() as session:
             result = await session.call_tool(tool, arguments)
-        return "ERROR " * result.model_dump(by_alias=True)["isError"] + result.content[0].text
+        return "ERROR " * result.is_error + result.content[0].text
 
 
 @asynccontextmanager

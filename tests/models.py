@@ -30,6 +30,13 @@ FAMILIES = {
         "linear_value_head_dim": 16,
     },
 }
+QWEN3_4B = {
+    "hidden_size": 2560,
+    "intermediate_size": 9728,
+    "num_hidden_layers": 36,
+    "num_key_value_heads": 8,
+    "tie_word_embeddings": True,
+}
 
 
 def tiny_model(kind="llama", seed=0, **overrides):

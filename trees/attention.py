@@ -20,11 +20,6 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 from trees.forest import Forest
 
-try:
-    from flash_attn import flash_attn_varlen_func
-except ImportError:  # also if it was built for another torch, or is version 4, which has only the package's name
-    flash_attn_varlen_func = None
-
 Indices = NDArray[np.integer]
 
 LARGEST_HEAD = 256  # that the flash kernels take
@@ -134,9 +129,6 @@ class FlashBranches:
         query, key, value = (pad(x, (0, size - x.shape[-1])) if x.shape[-1] < size else x for x in (query, key, value))
         inputs = query, _Gather.apply(key, self._rows), _Gather.apply(value, self._rows), *self._lengths
         reach = (window - 1 if window else -1, 0)
-        if flash_attn_varlen_func:
-            output = flash_attn_varlen_func(*inputs, softmax_scale=scale, causal=True, window_size=reach)
-        else:
-            grouped: Any = {"enable_gqa": True} if _TORCH_HAS_GQA else {}  # before 2.13, torch groups heads unasked
-            output = varlen_attn(*inputs, scale=scale, window_size=reach, **grouped)
+        grouped: Any = {"enable_gqa": True} if _TORCH_HAS_GQA else {}  # before 2.13, torch groups heads unasked
+        output = varlen_attn(*inputs, scale=scale, window_size=reach, **grouped)
         return output[..., :width].contiguous()

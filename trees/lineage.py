@@ -42,6 +42,7 @@ class Lineage:
         self._by_history: dict[tuple[str, str], list[tuple[int, str]]] = {}  # by request and gist, with the reasoning
         self._by_tool_call: dict[str, int] = {}
         self._by_content: dict[str, int] = {}
+        self._by_request: dict[str, int] = {}  # for a reply that was edited, and has no id
         # The latest request of each conversation, by its first message, and where each of its prefixes stood.
         self._latest: LRUCache[Message, tuple[Sequence[Message], Any, list[Step]]] = LRUCache(8)
 
@@ -50,7 +51,7 @@ class Lineage:
         gist = _gist(reply)
         self._by_history.setdefault((request, gist), []).append((call, _tidy(reply.reasoning)))
         self._by_tool_call |= {tool_call.id: call for tool_call in reply.tool_calls}
-        self._by_content[gist] = call
+        self._by_content[gist] = self._by_request[request] = call
 
     def trace(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> Trace:
         earlier, earlier_tools, steps = self._latest.get(messages[0], ((), None, []))
@@ -76,7 +77,7 @@ class Lineage:
         if same := [call for call, own in self._by_history.get((history, gist), ()) if reasoning in ("", own)]:
             parent = named if named in same else same[-1]
             return digest(history, "echo", str(parent)), parent, True
-        parent = self._by_content.get(gist, parent) if named is None else named
+        parent = self._by_content.get(gist, self._by_request.get(history, parent)) if named is None else named
         return digest(history, message.role, gist, message.reasoning), parent, False
 
 

@@ -21,6 +21,8 @@ from trees.vision.lenses import Lens, load_lens
 from trees.vision.sight import Sight
 from trees.vision.tower import Tower
 
+PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+
 
 def choose_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -81,9 +83,13 @@ class Policy:
             raise BadInput(f"model: {folder.path} has no weights for {min(report['missing_keys'])}")
         return cls(model.to(device), folder.context_length, lens)
 
-    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention | None, sight: Sight | None = None) -> Tensor:
+    def hidden(
+        self, tokens: Tokens | Tensor, depths: Tokens | Tensor, attention: Attention | None, sight: Sight | None = None
+    ) -> Tensor:
         """The last hidden state of each token, as [tokens, width]. Off trees, the tokens are one whole path."""
-        ids, positions = (torch.tensor(row, dtype=torch.long, device=self.device)[None] for row in (tokens, depths))
+        ids, positions = (
+            torch.asarray(row, dtype=torch.long, device=self.device, copy=True)[None] for row in (tokens, depths)
+        )
         tree = {"position_ids": positions, "tree": attention} if self.on_trees else {}
         inputs = (
             sight.inputs(self.tower, self.body.get_input_embeddings(), ids)
@@ -141,16 +147,24 @@ def _obstacle(model: PreTrainedModel, context_length: int) -> str | None:
         return "its positions are scaled by the length of the batch"
     if getattr(config, "attn_logit_softcapping", None):
         return "it caps its logits"
-    kept = getattr(config, "index_topk", None) or getattr(config, "keep_window_size", None) or context_length
-    if kept < context_length:  # ties in the top-k fall differently as a sequence grows
+    if (kept := _keys_kept(config) or context_length) < context_length:  # ties fall differently as a sequence grows
         return f"it attends to only its best {kept} keys. Set context_length to {kept} or less"
     return None
+
+
+def _keys_kept(config: Any) -> int | None:
+    """By attention that looks at only its top k."""
+    own = config.to_dict()
+    if set(own.get("layer_types") or ["any"]) <= PLAIN_LAYERS:  # the others are the ones that have an indexer
+        return own.get("keep_window_size")
+    blocks = own.get("index_topk_blocks", 0) * own.get("index_block_size", 0)
+    return own.get("index_topk") or own.get("keep_window_size") or blocks
 
 
 def _is_all_attention(model: PreTrainedModel) -> bool:
     kinds = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     return (
-        kinds <= {"full_attention", "sliding_attention"}
+        kinds <= PLAIN_LAYERS
         and model.is_backend_compatible()
         and not any(isinstance(module, torch.nn.Conv1d) for module in model.modules())
         and not any(name.endswith(".sinks") for name, _ in model.named_parameters())

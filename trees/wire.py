@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import msgpack
 import numpy as np
-
-T = TypeVar("T")
 
 # Keys of type bytes cannot come from a user's JSON or YAML, so no data passes for a record.
 _RECORD, _ARRAY, _AGAIN = b"record", b"array", b"again"
@@ -16,7 +14,7 @@ _records: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True)
-def record(cls: type[T]) -> type[T]:
+def record[T](cls: type[T]) -> type[T]:
     """Make a frozen dataclass that `pack` and `unpack` know by its name.
 
     One whose class is `packed_once` has a `digest`, and only that is written when it comes again.

@@ -10,14 +10,13 @@ from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import cache, partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from proxy.chat import Tool, function_tool
 from trees.lineage import digest
 from worlds.toolbox import Toolbox
 from worlds.world import ERROR, OVER, Action, Observation, Provoked, Replayed, Transition, WorldFault, closing
 
-T = TypeVar("T")
 CALL_SECONDS = 600.0
 _RESETTING = threading.Lock()  # many environments seed the global generator
 
@@ -94,7 +93,7 @@ class Bridged(Replayed):
         if hasattr(self._bridge, "close"):
             await _call("close", self._bridge.close)
 
-    async def _blaming(
+    async def _blaming[T](
         self, work: Callable[["Bridged"], Awaitable[T]], control: Callable[["Bridged"], Awaitable[T]] | None = None
     ) -> T:
         """A failure is the agent's doing if a new bridge passes the `control` untouched, replays, and fails again."""

@@ -3,7 +3,6 @@
 import logging
 from base64 import b64encode
 from collections.abc import AsyncIterator
-from importlib.metadata import version
 from typing import Any
 
 from mcp import types
@@ -18,7 +17,6 @@ from sandboxes.supervision import Channel
 from worlds.play import Play
 from worlds.world import ERROR, OVER, Action, Observation, Transition
 
-MCP_1 = version("mcp").startswith("1.")  # vLLM needs 2, and OpenEnv, which a benchmark runs, needs 1
 MAX_LINE = 16 << 20
 SCREENSHOT = function_tool(LOOK, "See the screen. Every other tool shows it too.", {"properties": {}})
 # The library logs a page for each request that it does not know, and Claude Code opens with one.
@@ -71,11 +69,7 @@ async def serve(play: Play, channel: Channel) -> None:
         meta = {DONE: True} if transition.done else None
         return types.CallToolResult(content=content, isError=text.startswith(ERROR), _meta=meta)
 
-    handlers: dict[str, Any] = {"on_list_tools": list_tools, "on_call_tool": call_tool}
-    server: Any = Server(SERVER, **{} if MCP_1 else handlers)
-    if MCP_1:  # its decorators would list every tool again for each unknown name, and check what the world checks
-        server.request_handlers[types.ListToolsRequest] = list_tools
-        server.request_handlers[types.CallToolRequest] = lambda request: call_tool(None, request.params)
+    server = Server(SERVER, on_list_tools=list_tools, on_call_tool=call_tool)
     offered = types.ServerCapabilities(tools=types.ToolsCapability())
     lines: Any = Lines(channel)
     async with stdio_server(lines, lines) as (read, write):

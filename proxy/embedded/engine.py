@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +16,6 @@ from trees.lora import add_adapters
 from trees.machine import total_memory
 from trees.model_folder import ModelFolder
 from trees.policy import Policy, choose_device, choose_dtype
-
-T = TypeVar("T")
 
 CACHE_SHARE = 0.15  # of the device's memory, most of which the learner needs
 MAX_CACHE_TOKENS = 1 << 21
@@ -82,5 +80,5 @@ class EmbeddedEngine:
             if (future := self._pending.get(request_id)) and not future.done():
                 future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
 
-    async def _run(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def _run[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

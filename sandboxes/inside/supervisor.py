@@ -60,7 +60,7 @@ def lay_out(job: dict, archive: bytes, owner: "tuple[int, int]") -> None:
             sys.exit("the workspace could not be restored")
     for name, content in job["files"].items():
         put(name, content, owner)
-    if archive:
+    if archive and job["disarm"]:
         disarm(list(job["files"]))
 
 

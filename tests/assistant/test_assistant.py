@@ -4,7 +4,7 @@ import shutil
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -86,7 +86,7 @@ async def test_a_task_has_no_reward_until_its_user_gives_a_verdict(tmp_path):
 
 
 async def test_only_loopback_and_only_a_users_key_is_served(tmp_path):
-    async with assistant(tmp_path) as it, httpx.AsyncClient(trust_env=False) as http:
+    async with assistant(tmp_path) as it, httpx2.AsyncClient(trust_env=False) as http:
         listeners = [one.laddr.ip for one in psutil.Process().net_connections() if f":{one.laddr.port}/" in it.anna.url]
         assert set(listeners) == {"127.0.0.1"}
         call = {

@@ -18,7 +18,7 @@ from learner.settings import LearnerSettings
 from learner.state import checkpoint_of
 from proxy.embedded.engine import EmbeddedEngine
 from tests.learner.plain import Case, batch_for
-from tests.models import save_tiny_model
+from tests.models import QWEN3_4B, save_tiny_model
 from tests.proxy.test_embedded import drain, request
 from tests.records import add_call, random_rollouts, rollout
 from trees.model_folder import ModelFolder
@@ -70,9 +70,8 @@ def test_fsdp_over_nccl_on_one_rank(tmp_path, monkeypatch, lora):
 def test_the_chosen_passes_fit_in_the_memory_at_hand(monkeypatch, gigabytes, preamble, own):
     """The shape of Qwen3-4B under LoRA, as if the GPU had only so much."""
     gc.collect()
-    shape = {"hidden_size": 2560, "intermediate_size": 9728, "num_hidden_layers": 36, "num_key_value_heads": 8}
     with CUDA:
-        config = AutoConfig.for_model("qwen3", tie_word_embeddings=True, **shape)
+        config = AutoConfig.for_model("qwen3", **QWEN3_4B)
         policy = Policy(AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16), 1 << 16)
     trainer = build_trainer(lambda _: policy, LearnerSettings(lora_rank=32), CUDA, torch.bfloat16)
     prove_walk(trainer.policy)

@@ -77,7 +77,6 @@ def as_the_kernel_would(
 @pytest.mark.parametrize("window", [None, 3])
 @pytest.mark.parametrize(("key_size", "value_size"), [(16, 16), (24, 16), (12, 12)])
 def test_branches_are_handed_to_the_flash_kernel_as_it_takes_them(monkeypatch, window, key_size, value_size):
-    monkeypatch.setattr(attention, "flash_attn_varlen_func", None)
     monkeypatch.setattr(attention, "varlen_attn", as_the_kernel_would)
     forest, _ = merge(list(map(as_tokens, ([1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 7], [1, 8, 9]))))
     states, cpu = (

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from trees.wire import record
 from worlds.devices.device import Device, DeviceFault, Unanswered
@@ -12,7 +12,6 @@ from worlds.devices.kinds import DEVICES
 from worlds.devices.settings import DeviceSettings
 from worlds.world import WorldFault
 
-T = TypeVar("T")
 Parting = Literal["well", "unanswered"]  # whether every call that the device was sent is known to be over
 
 
@@ -46,7 +45,7 @@ class Held:
         self._latest: asyncio.Task[Any] | None = None
         self._renewing = asyncio.create_task(self._renew())
 
-    async def call(self, work: Callable[[Device], Awaitable[T]], seconds: float | None = None) -> T:
+    async def call[T](self, work: Callable[[Device], Awaitable[T]], seconds: float | None = None) -> T:
         """A call runs to its end even if its caller is cancelled, and the next one waits for it."""
         self._latest = asyncio.create_task(self._call(self._latest, work, seconds or self._settings.step_timeout))
         return await asyncio.shield(self._latest)
@@ -54,7 +53,9 @@ class Held:
     async def release(self) -> None:
         await asyncio.shield(self._release())
 
-    async def _call(self, earlier: asyncio.Task[Any] | None, work: Callable[[Device], Awaitable[T]], limit: float) -> T:
+    async def _call[T](
+        self, earlier: asyncio.Task[Any] | None, work: Callable[[Device], Awaitable[T]], limit: float
+    ) -> T:
         if earlier:
             await asyncio.gather(earlier, return_exceptions=True)
         if not self._fault and monotonic() >= self._lapses:

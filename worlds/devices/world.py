@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 from proxy.chat import Tool
 from trees.errors import BadInput
@@ -15,7 +14,6 @@ from worlds.devices.screens import Screen
 from worlds.devices.settings import DeviceSettings, DeviceTask
 from worlds.world import ERROR, Action, Observation, Provoked, Replayed, Transition, WorldFault
 
-T = TypeVar("T")
 SPARES_TRIED = 3  # for one step
 
 
@@ -75,7 +73,7 @@ class DeviceWorld(Replayed):
         if held:
             await held.release()
 
-    async def _surviving(self, work: Callable[[Held], Awaitable[T]], may_replay: bool, blames: bool = False) -> T:
+    async def _surviving[T](self, work: Callable[[Held], Awaitable[T]], may_replay: bool, blames: bool = False) -> T:
         """If it `blames`, work that fails on every spare, each after a sound replay, is itself the cause."""
         if not self._held:
             raise WorldFault("the device was lost, and no spare took its place")
