@@ -1,4 +1,3 @@
-PYTHON ?= python3
 BIN := .venv/bin
 
 .PHONY: demo test lint docs test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gateway test-gpu setup
@@ -49,19 +48,19 @@ test-gateway: .venv/dev
 test-gpu: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu
 
+# Triton needs the compiler.
 setup: .venv/base
-	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3
+	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3 $$(nvidia-smi -L >/dev/null 2>&1 && echo gcc:gcc)
 
-.venv/base: pyproject.toml constraints.txt
-	scripts/make-venv $(PYTHON) .venv
-	$(BIN)/pip install -q -c constraints.txt -e .
+.venv/base: pyproject.toml constraints.txt .python-version
+	scripts/install .venv -c constraints.txt -e .
 	touch $@
 
 .venv/dev: .venv/base | setup
 	scripts/system-packages ip:iproute2 dockerd:docker.io debootstrap:debootstrap chromium:chromium
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	scripts/install .venv -c constraints.txt -e '.[dev]'
 	touch $@
 
 # The baseline of benchmarks.proxy.
 .venv/openenv: .venv/base
-	$(BIN)/pip install -q --upgrade --target $@ 'openenv==0.10.*'
+	scripts/install .venv --target $@ 'openenv==0.10.*'

@@ -1,5 +1,5 @@
 # Machines that you reach by SSH. Fill in the addresses and the user, and see docs/clusters.md.
-# They need Debian or Ubuntu with Python 3.11 or later, rsync, and sudo without a password.
+# They need Debian or Ubuntu with any Python 3, rsync, and sudo without a password.
 cluster_name: arborl
 
 provider:

@@ -15,7 +15,7 @@ available_node_types:
   head:
     node_config: &machine
       InstanceType: m7i.4xlarge
-      ImageId: YOUR_IMAGE # the same for all: Ubuntu with Python 3.11 or later, Docker, and NVIDIA's driver
+      ImageId: YOUR_IMAGE # the same for all: Ubuntu with Docker and NVIDIA's driver
       BlockDeviceMappings: [{DeviceName: /dev/sda1, Ebs: {VolumeSize: 500}}]
       IamInstanceProfile: {Name: YOUR_PROFILE} # it must be able to use the run's bucket, and on the head to start nodes
     resources: {}

@@ -130,5 +130,5 @@ class FlashBranches:
         inputs = query, _Gather.apply(key, self._rows), _Gather.apply(value, self._rows), *self._lengths
         reach = (window - 1 if window else -1, 0)
         grouped: Any = {"enable_gqa": True} if _TORCH_HAS_GQA else {}  # before 2.13, torch groups heads unasked
-        output = varlen_attn(*inputs, scale=scale, window_size=reach, **grouped)
+        output: Any = varlen_attn(*inputs, scale=scale, window_size=reach, **grouped)
         return output[..., :width].contiguous()

@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from campaign.models import find_model
 from campaign.setup import frozen_model
 from campaign.tasks.task import read_fields
 from grading.checklist import Unjudged
 from grading.judge import TRANSCRIPT_CHARACTERS
-from grading.models import ATTEMPTS, FrozenModel, ModelFault, Shape, as_data, fitted
+from grading.models import ATTEMPTS, FrozenModel, ModelFault, as_data, fitted
 from grading.settings import ModelSettings
 from proxy.endpoint import api_key
 from sandboxes.job import SandboxFault
@@ -27,7 +29,7 @@ def model_named(name: str, url: str | None, api_key_env: str | None, concurrency
     return frozen_model(settings, api_key(settings, "model"))
 
 
-async def ask[T](
+async def ask[Shape: BaseModel, T](
     model: FrozenModel,
     instructions: str,
     data: Callable[[int], Any],

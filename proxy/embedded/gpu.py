@@ -54,10 +54,10 @@ class GpuStore(Store):
 
     def _launch(self, longest: int, sight: Sight | None, tiles: Tensor, rows: Tensor) -> Computed:
         def attend(
-            _: int, query: Tensor, keys: Tensor, values: Tensor, scale: float | None, window: int | None
+            layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float | None, window: int | None
         ) -> Tensor:
-            scale, window = scale or query.shape[-1] ** -0.5, window or len(keys)
-            return attend_in_place(tiles, longest, self._paths, query, keys, values, scale, window)
+            scale, window = scale or query.shape[-1] ** -0.5, window or len(key)
+            return attend_in_place(tiles, longest, self._paths, query, key, value, scale, window)
 
         tokens, depths, slots = rows.long()
         return self._run(tokens, depths, slots, attend, sight)

@@ -68,12 +68,16 @@ async def test_what_we_caused_has_no_reward():
         assert cause in rollout.detail
 
 
-async def test_an_episode_goes_on_when_its_proxy_dies_in_mid_call(tmp_path):
+@pytest.mark.parametrize("runs_out", [False, True])
+async def test_an_episode_goes_on_when_its_proxy_dies_in_mid_call(tmp_path, runs_out):
     renderer, sampling = renderer_for("plain"), Sampling(1.0, 99, 4096)
-    engine = ScriptedEngine(renderer, ["```bash\ncat a.txt\n```", HANG, "```bash\ncp a.txt b.txt\n```", "Done."])
+    last, seconds = ("```bash\nsleep 99\n```", 4) if runs_out else ("```bash\ncp a.txt b.txt\n```", 30)
+    engine = ScriptedEngine(renderer, ["```bash\ncat a.txt\n```", HANG, last, "Done."])
     first, second = (Recorder(TokenResponder(renderer, engine, sampling), folder=tmp_path / "journals") for _ in "ab")
     restarting = SimpleNamespace(open=(await first.__aenter__()).open, waited=second.waited, close=second.close)
-    rolling = asyncio.create_task(roll_out(SimpleNamespace(recorder=restarting, sampling=sampling), SHELL))
+    rolling = asyncio.create_task(
+        roll_out(SimpleNamespace(recorder=restarting, sampling=sampling), SHELL, timeout=seconds)
+    )
     while len(engine.requests) < 2:
         await asyncio.sleep(0.01)
     shutil.copytree(tmp_path / "journals", tmp_path / "at its death")
@@ -81,6 +85,9 @@ async def test_an_episode_goes_on_when_its_proxy_dies_in_mid_call(tmp_path):
     shutil.copytree(tmp_path / "at its death", tmp_path / "journals", dirs_exist_ok=True)
     async with second:
         rollout = await rolling
+    if runs_out:  # the time that it had spent queued went with the proxy
+        assert rollout.outcome == "fault" and "after the proxy was restarted" in rollout.detail
+        return
     assert (rollout.outcome, rollout.reward) == ("completed", 1) and len(list((tmp_path / "journals").iterdir())) == 1
     assert [(call.parent, call.dropped) for call in rollout.calls] == [(None, None), (0, None), (1, None)]
 

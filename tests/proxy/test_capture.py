@@ -159,6 +159,19 @@ async def test_a_tidied_echo_is_one_chain_and_another_command_is_a_fork(family):
     assert [call.parent for call in talk.calls] == [None, 0, 0]
 
 
+async def test_a_harness_that_rewrites_every_reply_still_makes_one_chain():
+    talk, messages = Talk("plain", *(f"Thought {i}. Action {i}" for i in range(6))), list(START)
+    for turn in range(6):
+        reply = await talk.ask(messages, [])
+        messages += [Message("assistant", reply.content.partition(". ")[2]), Message("user", f"Result {turn}")]
+    assert [call.parent for call in talk.calls] == [None, 0, 1, 2, 3, 4]
+    assert not any(call.dropped for call in filter_calls(talk.calls, "main"))
+
+
+async def test_a_text_far_over_the_context_can_still_be_counted():
+    assert Talk("plain", context=100).session.count_tokens(Chat([Message("user", "z" * 9000)], [])) > 100
+
+
 @families
 async def test_a_cleared_tool_result_is_cleared_for_the_model_and_the_tokens_before_it_are_kept(family):
     odd = [

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 
 from sandboxes.egress import forbidden
-from sandboxes.job import PROXY_PORT, Job
+from sandboxes.job import PROXY_PORT, WORLD_PORT, Job
 from sandboxes.sandbox import Sandbox
 from sandboxes.settings import SandboxSettings
 from tests.docker_engine import IMAGE
@@ -48,11 +48,25 @@ async def test_a_command_gets_its_input_files_and_environment(run):
 async def test_the_workspace_is_handed_on_as_it_was_left(run):
     listing = "find . -printf '%p %y %m %n %l %T@\\n' | sort"
     made = await run(
-        f"mkdir -p d/e; echo x >d/f; ln d/f hard; ln -s d/f soft; chmod 000 d/f; chmod 500 d; {listing}",
+        f"mkdir -p d/e; echo x >d/f; ln d/f hard; ln -s d/f soft; mkfifo pipe; ln -s / root; mkdir __pycache__; touch __pycache__/a; chmod 000 d/f; chmod 500 d; {listing}",
         keep_workspace=True,
     )
     assert (await run(listing, workspace=made.workspace)).stdout == made.stdout
     assert (await run("chmod 600 hard; cat soft", workspace=made.workspace)).stdout == "x\n"
+
+
+async def test_an_answer_to_a_client_that_has_gone_is_not_waited_for(run):
+    ended = []
+
+    async def answer_late(channel):
+        while await channel.read():
+            pass
+        with pytest.raises(BrokenPipeError):
+            await channel.write(b"late")
+        ended.append(True)
+
+    await run(f"echo hi >/dev/tcp/127.0.0.1/{WORLD_PORT}; sleep 0.5", world=answer_late)
+    assert ended
 
 
 async def test_host_files_secrets_and_processes_are_out_of_sight(run, tmp_path, monkeypatch):

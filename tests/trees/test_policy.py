@@ -13,6 +13,7 @@ from trees.policy import Policy
 from trees.records import as_tokens
 
 DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
+SPARSE_BLOCKS = {"index_topk_blocks": 2, "index_block_size": 8, "layer_types": ["indexed_attention"] * 2}
 
 
 @pytest.mark.parametrize(
@@ -25,6 +26,7 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
         ("gemma3_text", {"rope_parameters": {"full_attention": DYNAMIC, "sliding_attention": DYNAMIC}}, "positions"),
         ("doge", {"keep_window_size": 16}, "Set context_length to 16 or less"),
         ("deepseek_v32", {"index_topk": 16, "num_key_value_heads": 4}, "Set context_length to 16 or less"),
+        ("minimax_m3_vl_text", SPARSE_BLOCKS, "Set context_length to 16 or less"),
         ("cpmant", {"dim_head": 16, "dim_ff": 32}, "see later ones"),
         ("electra", {"embedding_size": 24, "is_decoder": True}, "before the head"),
     ],
