@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from sandboxes.backend import ENV, PROGRAMS, SUPERVISOR, SYSTEM_PYTHON, Limits, Started, memory_folders, programs
@@ -28,7 +29,7 @@ async def start(job: Job, limits: Limits) -> AsyncIterator[Started]:
     if not shutil.which("bwrap"):
         raise SandboxFault("bwrap is not installed")
     with ExitStack() as stack:
-        errors, *tables = (_in_memory(stack, text) for text in ("", *ETC.values()))
+        errors, *tables = (_nameless(stack, text) for text in ("", *ETC.values()))
         argv = [*_isolation(), "--proc", "/proc", "--dev", "/dev", "--ro-bind", str(programs()), PROGRAMS]
         for folder in memory_folders(job):
             argv += ["--size", str(limits.disk), "--tmpfs", folder]
@@ -64,9 +65,9 @@ async def start(job: Job, limits: Limits) -> AsyncIterator[Started]:
             await process.wait()
 
 
-def _in_memory(stack: ExitStack, text: str) -> int:
-    descriptor = os.memfd_create("arborl")
-    stack.callback(os.close, descriptor)
+def _nameless(stack: ExitStack, text: str) -> int:
+    """Not by `memfd_create`, which the Pythons of uv and conda-forge lack."""
+    descriptor = stack.enter_context(TemporaryFile(buffering=0)).fileno()  # noqa: SIM115
     os.pwrite(descriptor, text.encode(), 0)
     return descriptor
 

@@ -115,7 +115,7 @@ def share_out(pack: Pack, ranks: int, span: float) -> list[Pack]:
     """
     if ranks == 1:
         return [pack]
-    bounds = np.append(pack.forest.starts, len(pack.forest.tokens))
+    bounds = np.array([*pack.forest.starts.tolist(), len(pack.forest.tokens)])
     depths = pack.forest.depths[bounds[:-1]].astype(float)
     prefix, whole = (n + n * n / (2 * span) for n in (depths, depths + np.diff(bounds)))
     before = np.append(0, np.cumsum(whole - prefix))

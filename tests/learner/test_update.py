@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from learner import held, memory
+from learner import held, memory, network
 from learner.advantages import gae
 from learner.proof import prove_walk
 from learner.settings import LearnerSettings
@@ -59,6 +60,20 @@ def test_every_token_is_computed_once_and_again_only_to_recompute(size, recomput
     batch = batch_for(trainer, random_rollouts(np.random.default_rng(6)))
     assert trainer.update(batch, 0).grad_norm == pytest.approx(trainer_for().update(batch, 0).grad_norm, rel=1e-5)
     assert sum(tokens) == len(batch.packs[0].forest.tokens) * (1 + recompute) and max(tokens) <= size
+
+
+def test_a_held_pass_keeps_no_masks_while_those_below_it_run(monkeypatch):
+    alive, most, make = weakref.WeakSet(), [], network.forest_attention
+
+    def watched(*arguments):
+        alive.add(attention := make(*arguments))
+        most.append(len(alive))
+        return attention
+
+    monkeypatch.setattr(network, "forest_attention", watched)
+    trainer = trainer_for(pass_tokens=4, recompute=True)
+    trainer.update(batch_for(trainer, [rollout(i, add_call([], range(5, 65), [i + 3])) for i in (0, 1)]), 0)
+    assert len(most) > 15 and max(most) <= 2
 
 
 def test_recomputing_brings_no_dropout_and_adapters_reach_every_linear_layer():
