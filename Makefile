@@ -1,12 +1,20 @@
 BIN := .venv/bin
 
-.PHONY: demo test lint docs test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gateway test-gpu setup
+.PHONY: demo test first-half second-half lint docs test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gateway test-gpu setup
 
 demo: setup
 	$(BIN)/arborl train $(ARGS)
 
-test: lint
-	$(BIN)/pytest -q
+# In two halves, side by side.
+HALF := tests/actors tests/assistant tests/learner tests/test_recipes.py
+test: .venv/dev
+	$(MAKE) -j2 --output-sync=target --no-print-directory first-half second-half lint
+
+first-half:
+	$(BIN)/pytest -q $(HALF)
+
+second-half:
+	$(BIN)/pytest -q $(HALF:%=--ignore=%)
 
 lint: .venv/dev
 	$(BIN)/ruff check

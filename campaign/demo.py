@@ -18,7 +18,7 @@ eval_tasks: test.jsonl
 eval_samples: 1
 harnesses:
   - {name: shell, max_turns: 3}
-steps: 25
+steps: 8
 tasks_per_step: 4
 group_size: 8
 learning_rate: 2.0e-5
