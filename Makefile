@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# Or every actor would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test first-half second-half lint docs test-install test-chaos test-cluster test-dialogues test-vllm test-vision test-gateway test-gpu setup
 
@@ -6,9 +8,9 @@ demo: setup
 	$(BIN)/arborl train $(ARGS)
 
 # In two halves, side by side.
-HALF := tests/actors tests/assistant tests/learner tests/test_recipes.py
+HALF := tests/actors tests/learner
 test: .venv/dev
-	$(MAKE) -j2 --output-sync=target --no-print-directory first-half second-half lint
+	$(MAKE) -j2 --output-sync=target --no-print-directory first-half lint second-half
 
 first-half:
 	$(BIN)/pytest -q $(HALF)

@@ -233,12 +233,14 @@ async def test_a_killed_drivers_sandboxes_go_and_anothers_stay(folder):
     await asyncio.wait([other])
 
 
-def test_workers_find_a_judge_in_the_hub_cache_of_the_users_home(folder):
+def test_workers_find_a_judge_in_the_hub_cache_of_the_users_home(folder, monkeypatch):
     cached = folder / "home/.cache/huggingface/hub/models--acme--judge"
     save_tiny_model(cached / "snapshots" / ("a" * 40))
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text("a" * 40)
     (folder / "tasks.jsonl").write_text(json.dumps({"prompt": "Greet.", "checklist": ["Does it greet?"]}))
+    for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
     arborl(folder, "eval", "c.yaml", "reward=", "judge.model=acme/judge", env={"HOME": str(folder / "home")})
     assert [rollout["outcome"] for rollout in exported(folder)] == ["completed"]
 
