@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from proxy.embedded.cache import PrefixCache
 from proxy.embedded.paths import Paths
@@ -22,6 +23,7 @@ from trees.records import Allowed, Routes, Shown, Tokens, as_tokens
 from trees.shown import Keys
 
 MAX_RUNNING = 512
+BLOCK = 128  # tokens of the vocabulary
 
 
 @dataclass(eq=False)
@@ -209,6 +211,17 @@ def _draw(logits: Tensor, sequences: list[Sequence]) -> tuple[list[int], list[fl
     settings = [(sequence.request.temperature, sequence.draws.random()) for sequence in sequences]
     temperatures, draws = torch.tensor(settings, dtype=torch.float64, device=logits.device).split(1, 1)
     probabilities = (logits / temperatures.float().clamp(min=1e-6)).softmax(-1)
-    cumulative = probabilities.cumsum(-1, dtype=torch.float64)
-    tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True).clamp(max=logits.shape[1] - 1)
+    # First a block of tokens and then one in it, since a running sum over all would take longer than the softmax.
+    blocks = pad(probabilities, (0, -logits.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
+    block, draws = _invert(blocks.sum(-1), draws)
+    tokens = block * BLOCK + _invert(blocks[torch.arange(len(blocks), device=logits.device), block[:, 0]], draws)[0]
     return tokens[:, 0].tolist(), probabilities.gather(1, tokens).log()[:, 0].tolist()
+
+
+def _invert(weights: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+    """The weight that each draw from 0 to 1 falls in, which is never one of 0, and where in that it falls."""
+    edges = pad(weights.cumsum(-1, dtype=torch.float64), (1, 0))
+    targets = draws.clamp(max=1 - 1e-12) * edges[:, -1:]
+    above = torch.searchsorted(edges, targets, right=True).clamp(1, weights.shape[1])
+    low, high = edges.gather(1, above - 1), edges.gather(1, above)
+    return above - 1, (targets - low) / (high - low)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -36,6 +37,10 @@ class Store:
         self._policy, self._cache = policy, cache
         self.routes: Routes | None = None  # by slot, for a mixture of experts
         self._layers: dict[int, list[Tensor]] = {}
+        if policy.device.type == "cpu" and policy.model.dtype == torch.float32 and torch.get_num_threads() > 1:
+            for module in policy.model.modules():
+                if type(module) is torch.nn.Linear and module.bias is None:
+                    vars(module)["forward"] = partial(_weights_first, module.weight)
 
     def forward(self, pieces: Sequence[Piece], wanted: Sequence[int]) -> Tensor:
         """Compute and store the pieces, and return the logits that follow the `wanted` slots."""
@@ -84,6 +89,13 @@ class Store:
 
     def _tensor(self, array: Tokens) -> Tensor:
         return torch.from_numpy(array).to(self._policy.device)
+
+
+def _weights_first(weight: Tensor, states: Tensor) -> Tensor:
+    """A linear layer. MKL shares a product with few tokens out among its threads far better this way round."""
+    rows = states.flatten(0, -2)
+    product = (weight @ rows.T).T.contiguous() if len(rows) <= 64 else rows @ weight.T
+    return product.unflatten(0, states.shape[:-1])
 
 
 def _blocks(pieces: Sequence[Piece]) -> list[Block]:

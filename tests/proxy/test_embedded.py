@@ -10,7 +10,7 @@ from learner.head import Logprobs
 from learner.proof import sampler_gap
 from proxy.embedded.cache import PrefixCache
 from proxy.embedded.engine import EmbeddedEngine
-from proxy.embedded.sampler import Sampler
+from proxy.embedded.sampler import Sampler, _draw
 from proxy.engine import SampleRequest
 from tests.learner.plain import batch_for, trainer_for
 from tests.models import FAMILIES, plain_logprobs, save_tiny_model, tiny_model
@@ -256,3 +256,18 @@ def test_after_new_weights_the_cache_uses_the_same_slots_again():
         cache.forget()
         assert path.max() < 33 and not cache.computed.any()
     assert cache.find(as_tokens([1, 2, 3])).tolist() == held.tolist()
+
+
+def test_a_draw_inverts_the_whole_distribution_and_never_takes_a_token_that_is_ruled_out():
+    torch.manual_seed(0)
+    numbers = [0.0, 1 - 2**-53, *np.random.default_rng(0).random(500)]
+    logits = (3 * torch.randn(len(numbers), 1000)).masked_fill(torch.rand(len(numbers), 1000) < 0.5, -torch.inf)
+    logits[:, :130] = logits[:, 890:] = -torch.inf
+    asked = [
+        SimpleNamespace(request=request(0, [1]), draws=SimpleNamespace(random=float(n).__float__)) for n in numbers
+    ]
+    tokens, logprobs = _draw(logits, asked)
+    shares = logits.double().softmax(-1).numpy()
+    for row, token, logprob, number in zip(shares, tokens, logprobs, numbers, strict=True):
+        assert row[:token].sum() - 1e-6 <= number <= row[: token + 1].sum() + 1e-6
+        assert row[token] > 0 and logprob == pytest.approx(np.log(row[token]), abs=1e-4)
