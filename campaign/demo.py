@@ -23,7 +23,7 @@ tasks_per_step: 4
 group_size: 8
 learning_rate: 2.0e-5
 max_new_tokens: 32
-timeout: 60
+timeout: 120
 max_staleness: 1
 """
 

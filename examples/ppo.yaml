@@ -13,7 +13,7 @@ tasks_per_step: 32
 group_size: 1
 learning_rate: 2.0e-5
 max_new_tokens: 32
-timeout: 60
+timeout: 120
 max_staleness: 1
 learner:
   critic_warmup: 3

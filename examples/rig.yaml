@@ -13,5 +13,5 @@ tasks_per_step: 4
 group_size: 8
 learning_rate: 3.0e-5
 max_new_tokens: 20
-timeout: 60
+timeout: 120
 max_staleness: 1
