@@ -60,7 +60,7 @@ test-gpu: .venv/dev
 
 # Triton needs the compiler.
 setup: .venv/base
-	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3 $$(nvidia-smi -L >/dev/null 2>&1 && echo gcc:gcc)
+	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3 $$(nvidia-smi -L >/dev/null 2>&1 && echo g++:g++)
 
 .venv/base: pyproject.toml constraints.txt .python-version
 	scripts/install .venv -c constraints.txt -e .

@@ -26,7 +26,7 @@ from proxy.responder import Responder
 from sandboxes.harness import traits_of
 from trees.errors import BadInput, Failure
 from trees.records import Rollout
-from trees.storage import write_whole
+from trees.storage import matching, write_whole
 from worlds.blueprint import Supplies
 from worlds.idiom import Idiom
 from worlds.stack import Contract
@@ -62,7 +62,8 @@ class Agent:
         self._ledger = Ledger(setup.settings.run_dir)
         self._workspaces = self._ledger.folder / "workspaces"
         used = [int(name.split("-")[2]) for name in self._ledger.rollout_ids()]
-        used += [int(path.stem) for path in self._workspaces.glob(f"*/{ARCHIVES}")]  # rollouts may have been deleted
+        # Rollouts may have been deleted.
+        used += [int(path.stem) for path in matching(self._workspaces, f"*/{ARCHIVES}")]
         self._numbers = count(1 + max(used, default=0))
 
     async def do(self, user: User, questions: Questions, request: str, route: Route) -> str:
@@ -97,7 +98,7 @@ class Agent:
 
     async def _by_command_line(self, user: User, number: int, task: Task, permit: Permit) -> Attempt:
         sandbox, folder = self._supplies.sandbox, self._workspaces / user.name
-        saved, task = sorted(folder.glob(ARCHIVES)), replace(task, kind="command line")
+        saved, task = sorted(matching(folder, ARCHIVES)), replace(task, kind="command line")
         job = task_job(task, 0, sandbox)
         job = replace(job, workspace=saved[-1].read_bytes()) if saved else replace(job, files=user.files)
         assignment, world = self._assignment(number, 0, task), WorkspaceWorld(sandbox, job, _unscored)

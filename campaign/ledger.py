@@ -25,7 +25,7 @@ from campaign.summaries import Result, Update
 from learner.checkpoints import Checkpoints
 from trees.errors import BadInput
 from trees.records import Rollout, Split
-from trees.storage import is_remote, location, remove, write_whole
+from trees.storage import is_remote, is_there, location, matching, remove, write_whole
 from trees.wire import pack, unpack
 
 FORMAT = 1
@@ -55,7 +55,7 @@ class Ledger:
         return Ledger(self.folder / "warm")
 
     def exists(self) -> bool:
-        return (self.folder / "run.json").is_file()
+        return is_there(self.folder / "run.json")
 
     def run(self) -> Run:
         if not self.exists():
@@ -80,19 +80,20 @@ class Ledger:
         return [list(group) for _, group in groupby(map(self.rollout, rollout_ids), lambda one: one.group)]
 
     def find_rollout(self, rollout_id: str) -> Rollout | None:
-        return self.rollout(rollout_id) if self.rollout_path(rollout_id).exists() else None
+        return self.rollout(rollout_id) if is_there(self.rollout_path(rollout_id)) else None
 
     def rollout_ids(self, split: Split | None = None, step: int | None = None) -> list[str]:
         """In order of step, with each evaluation after the update that it scores."""
+        rollouts = self.folder / "rollouts"
         if split and step is not None:  # with no wildcard, nothing else is listed
-            files = (self.folder / f"rollouts/{split}-{step}").glob("*.msgpack")
+            files = matching(rollouts / f"{split}-{step}", "*.msgpack")
         else:
-            files = self.folder.glob(f"rollouts/{split or '*'}-*/*.msgpack")
+            files = matching(rollouts, f"{split or '*'}-*/*.msgpack")
         return sorted((path.stem for path in files), key=_order)
 
     def step(self) -> int:
         """The number of updates made."""
-        return max((int(path.stem) for path in self.folder.glob("updates/[0-9]*.json")), default=0)
+        return max((int(path.stem) for path in matching(self.folder / "updates", "[0-9]*.json")), default=0)
 
     def write_update(self, update: Update) -> None:
         self.lock.check()
@@ -105,7 +106,7 @@ class Ledger:
         write_whole(self.folder / f"evaluations/{result.step:06d}.json", result.model_dump_json().encode())
 
     def evaluations(self) -> dict[int, Result]:
-        return {int(p.stem): _read(p, Result) for p in sorted(self.folder.glob("evaluations/[0-9]*.json"))}
+        return {int(p.stem): _read(p, Result) for p in sorted(matching(self.folder / "evaluations", "[0-9]*.json"))}
 
     def write_lineup(self, lineup: Lineup) -> None:
         self.lock.check()
@@ -115,7 +116,7 @@ class Ledger:
         return _read(self.folder / f"lineups/{step:06d}.json", Lineup)
 
     def lineups(self, first: int = 1) -> Iterator[Lineup]:
-        return map(self.lineup, takewhile(lambda k: (self.folder / f"lineups/{k:06d}.json").exists(), count(first)))
+        return map(self.lineup, takewhile(lambda k: is_there(self.folder / f"lineups/{k:06d}.json"), count(first)))
 
     def best_step(self) -> int | None:
         """Of the checkpoints, the one with the highest held-out reward, and the latest of equals."""

@@ -10,7 +10,7 @@ from campaign.ledger import Ledger
 from trees.errors import BadInput
 from trees.model_folder import ORIGIN_FILE, ModelFolder, Precision
 from trees.shape import Shape
-from trees.storage import fetched, location
+from trees.storage import fetched, is_there, location
 
 DEFAULT_CONTEXT = 65536  # or the model's own limit, if that is less
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -42,7 +42,7 @@ def fetch_model(
         path, name = _download(source, revision), source
     else:
         path = fetched(source)
-        name = _read_json(path / ORIGIN_FILE)["name"] if (path / ORIGIN_FILE).exists() else ""
+        name = _read_json(path / ORIGIN_FILE)["name"] if is_there(path / ORIGIN_FILE) else ""
     config = _read_json(path / "config.json")
     limit = (config.get("text_config") or config).get("max_position_embeddings") or config.get("n_positions")
     if context_length and limit and context_length > limit:

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Collection
 from pathlib import Path
 
-from trees.storage import is_remote, remove, sync, write_whole
+from trees.storage import is_remote, matching, remove, sync, write_whole
 
 WHOLE = "whole"  # object storage cannot rename, so there this file is written last and removed first
 
@@ -17,9 +17,9 @@ class Checkpoints:
 
     def steps(self) -> list[int]:
         paths = (
-            (p.parent for p in self.folder.glob(f"step-*/{WHOLE}"))
+            (p.parent for p in matching(self.folder, f"step-*/{WHOLE}"))
             if is_remote(self.folder)
-            else self.folder.glob("step-*")
+            else matching(self.folder, "step-*")
         )
         return sorted(int(name) for name in (path.name.removeprefix("step-") for path in paths) if name.isdigit())
 

@@ -26,7 +26,7 @@ from learner.update import Trainer
 from trees.errors import BadInput
 from trees.lora import ADAPTER, ALPHA
 from trees.model_folder import ORIGIN_FILE, ModelFolder
-from trees.storage import filling, sync
+from trees.storage import filling, is_there, matching, sync
 
 Named = Iterable[tuple[str, Tensor]]
 PROCESSOR_FILES = (
@@ -136,14 +136,14 @@ def exported(network: Network, dtype: torch.dtype, whole: Callable[[Tensor], Ten
 
 def _copy_processor(source: Path, folder: Path) -> None:
     for name in PROCESSOR_FILES:
-        if (source / name).exists():
+        if is_there(source / name):
             shutil.copyfile(source / name, folder / name)
 
 
 @torch.no_grad()
 def restore(trainer: Trainer, checkpoint: Path) -> None:
     """The policy's own weights, unless they are adapters, have come from the checkpoint already."""
-    files: list[Any] = [safe_open(path, "pt") for path in checkpoint.glob("state/*.safetensors")]
+    files: list[Any] = [safe_open(path, "pt") for path in matching(checkpoint, "state/*.safetensors")]
     stored = {name: file for file in files for name in file.keys()}  # noqa: SIM118
     for role, network in _networks(trainer):
         masters = network.masters

@@ -9,6 +9,16 @@ from trees.images import Picture
 from trees.wire import record
 
 Role = Literal["system", "user", "assistant", "tool"]
+MAX_LEVELS = 100  # of a call's arguments, so that a request can hold them
+
+
+def are_arguments(value: object) -> bool:
+    layer = [value]
+    for _ in range(MAX_LEVELS):
+        lists = (one.values() if isinstance(one, dict) else one for one in layer if isinstance(one, dict | list))
+        if not (layer := [inner for items in lists for inner in items]):
+            return isinstance(value, dict)
+    return False
 
 
 @record
@@ -23,7 +33,7 @@ class ToolCall:
             parsed = json.loads(self.arguments or "{}")
         except (ValueError, RecursionError):
             return None
-        return parsed if isinstance(parsed, dict) else None
+        return parsed if are_arguments(parsed) else None
 
 
 @record

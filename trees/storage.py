@@ -1,6 +1,7 @@
 """Where runs live: a folder, or a URL in object storage. Either is used as a `Path`."""
 
 import fcntl
+import fnmatch
 import os
 import shutil
 import tempfile
@@ -36,6 +37,32 @@ def location(name: object) -> Path:
 
 def is_remote(path: Path) -> bool:
     return "://" in str(path)
+
+
+def is_there(path: Path) -> bool:
+    with _looking(path):
+        return path.exists() if is_remote(path) else bool(path.stat())
+    return False
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    with _looking(folder):
+        if is_remote(folder):
+            return list(folder.glob(pattern))
+        first, _, rest = pattern.partition("/")
+        paths = [folder / name for name in fnmatch.filter(os.listdir(folder), first)]
+        return [inner for path in paths for inner in matching(path, rest)] if rest else paths
+    return []
+
+
+@contextmanager
+def _looking(path: Path) -> Iterator[None]:
+    """`exists` and `glob` take any error for "nothing there", so after one a run would start afresh."""
+    try:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            yield
+    except OSError as error:
+        raise Failure(f"{path} could not be read: {error.strerror or error}") from error
 
 
 def write_whole(path: Path, content: bytes, durable: bool = True) -> None:

@@ -16,6 +16,7 @@ from campaign.tasks.task import Task
 from grading.checklist import Item, depths
 from trees.errors import BadInput
 from trees.sections import Section
+from trees.storage import is_there
 
 
 class Changes(Section):
@@ -52,7 +53,7 @@ def changed(paths: Sequence[Path], *sets: list[Task]) -> list[list[Task]]:
 def changes_in(path: Path) -> Changes:
     """Of a file that is about to be written."""
     try:
-        return _read(path) if path.exists() else Changes()
+        return _read(path) if is_there(path) else Changes()
     except BadInput as error:
         raise BadInput(f"{path}: this is there already, and holds something else. Name another file") from error
 

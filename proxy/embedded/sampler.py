@@ -215,6 +215,7 @@ def _draw(logits: Tensor, sequences: list[Sequence]) -> tuple[list[int], list[fl
     blocks = pad(probabilities, (0, -logits.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
     block, draws = _invert(blocks.sum(-1), draws)
     tokens = block * BLOCK + _invert(blocks[torch.arange(len(blocks), device=logits.device), block[:, 0]], draws)[0]
+    tokens = tokens.clamp(max=logits.shape[1] - 1)  # a row that is not finite must fail alone
     return tokens[:, 0].tolist(), probabilities.gather(1, tokens).log()[:, 0].tolist()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.chat import Tool
 from proxy.rendering.renderer import new_tool_call
-from trees.messages import ToolCall
+from trees.messages import ToolCall, are_arguments
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 INSTRUCTIONS = f"""You can call these tools:
@@ -34,7 +34,7 @@ def read_calls(text: str) -> tuple[str, tuple[ToolCall, ...]]:
             continue
         if (end := _END.match(text, stop)) and isinstance(call, dict):
             name, arguments = call.get("name"), call.get("arguments") or {}
-            if name and isinstance(name, str) and isinstance(arguments, dict):
+            if name and isinstance(name, str) and are_arguments(arguments):
                 calls.append(new_tool_call(name, arguments))
                 kept.append(text[position : start.start()])
                 position = end.end()

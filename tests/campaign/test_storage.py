@@ -1,5 +1,7 @@
 """The ledger in a folder, and in a local S3 server."""
 
+import errno
+import os
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -159,3 +161,20 @@ def test_tensorboards_files_stay_small_and_a_failed_upload_loses_nothing(ledger,
 def test_a_missing_bucket_is_named(s3):
     with pytest.raises((BadInput, Failure), match="s3://nowhere/run"), Ledger.at("s3://nowhere/run").lock.held():
         pass
+
+
+@pytest.mark.parametrize("call", ["listdir", "stat"])
+def test_a_mount_that_fails_for_a_moment_is_not_taken_for_an_empty_run(tmp_path, monkeypatch, call):
+    def stale(*_, **__):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    ledger = Ledger(tmp_path)
+    looks = {
+        "listdir": [ledger.step, ledger.rollout_ids, ledger.evaluations, ledger.checkpoints.steps],
+        "stat": [ledger.exists, lambda: list(ledger.lineups()), lambda: ledger.find_rollout("train-1-0-0")],
+    }
+    for look in looks[call]:
+        assert not look()
+        with pytest.raises(Failure, match="could not be read: Stale file handle"), monkeypatch.context() as patch:
+            patch.setattr(os, call, stale)
+            look()

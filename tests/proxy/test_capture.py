@@ -7,6 +7,7 @@ import pytest
 
 from proxy import session
 from proxy.chat import Chat
+from proxy.rendering.known import KnownRenderer
 from proxy.rendering.template import TemplateRenderer
 from proxy.rendering.vocabulary import Vocabulary
 from proxy.responder import Sampling
@@ -166,6 +167,27 @@ async def test_a_harness_that_rewrites_every_reply_still_makes_one_chain():
         messages += [Message("assistant", reply.content.partition(". ")[2]), Message("user", f"Result {turn}")]
     assert [call.parent for call in talk.calls] == [None, 0, 1, 2, 3, 4]
     assert not any(call.dropped for call in filter_calls(talk.calls, "main"))
+
+
+@families
+async def test_a_call_that_is_nested_too_deeply_stays_text(family):
+    talk = Talk(family, call_text(json.loads("[" * 150 + "]" * 150)), call_text([[["ls"]]]))
+    assert [len((await talk.ask(START)).tool_calls) for _ in "ab"] == [0, 1]
+
+
+def test_a_family_that_takes_one_system_message_gets_later_ones_from_the_user():
+    marks = ["<|im_end|>", "<|im_start|>", "<|endoftext|>", "<think>", "</think>", "<tool_call>", "</tool_call>"]
+    marks += [
+        "<tool_response>",
+        "</tool_response>",
+        "<|vision_start|>",
+        "<|vision_end|>",
+        "<|image_pad|>",
+        "<|video_pad|>",
+    ]
+    vocabulary = Vocabulary(tiny_tokenizer(real_template("qwen3"), marks, eos=marks[0]))
+    prompt = KnownRenderer(vocabulary, "Qwen/Qwen3.5-9B").render([START[0], Message("system", "Hurry."), START[1]], [])
+    assert "<|im_start|>user\nHurry." in vocabulary.decode(prompt.ids)
 
 
 async def test_a_text_far_over_the_context_can_still_be_counted():

@@ -271,3 +271,5 @@ def test_a_draw_inverts_the_whole_distribution_and_never_takes_a_token_that_is_r
     for row, token, logprob, number in zip(shares, tokens, logprobs, numbers, strict=True):
         assert row[:token].sum() - 1e-6 <= number <= row[: token + 1].sum() + 1e-6
         assert row[token] > 0 and logprob == pytest.approx(np.log(row[token]), abs=1e-4)
+    logits[0] = torch.nan
+    assert _draw(logits, asked)[0][1:] == tokens[1:]
