@@ -58,9 +58,8 @@ test-gateway: .venv/dev
 test-gpu: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" scripts/gpu
 
-# Triton needs the compiler.
 setup: .venv/base
-	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3 $$(nvidia-smi -L >/dev/null 2>&1 && echo g++:g++)
+	@scripts/system-packages bwrap:bubblewrap /usr/bin/python3:python3
 
 .venv/base: pyproject.toml constraints.txt .python-version
 	scripts/install .venv -c constraints.txt -e .

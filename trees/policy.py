@@ -83,13 +83,9 @@ class Policy:
             raise BadInput(f"model: {folder.path} has no weights for {min(report['missing_keys'])}")
         return cls(model.to(device), folder.context_length, lens)
 
-    def hidden(
-        self, tokens: Tokens | Tensor, depths: Tokens | Tensor, attention: Attention | None, sight: Sight | None = None
-    ) -> Tensor:
+    def hidden(self, tokens: Tokens, depths: Tokens, attention: Attention | None, sight: Sight | None = None) -> Tensor:
         """The last hidden state of each token, as [tokens, width]. Off trees, the tokens are one whole path."""
-        ids, positions = (
-            torch.asarray(row, dtype=torch.long, device=self.device, copy=True)[None] for row in (tokens, depths)
-        )
+        ids, positions = (torch.tensor(row, dtype=torch.long, device=self.device)[None] for row in (tokens, depths))
         tree = {"position_ids": positions, "tree": attention} if self.on_trees else {}
         inputs = (
             sight.inputs(self.tower, self.body.get_input_embeddings(), ids)

@@ -66,7 +66,7 @@ class Sampler:
         self.computed_tokens = 0
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
-        self._store = _store_for(policy)(policy, self.cache)
+        self._store = (Store if policy.on_trees else Paths)(policy, self.cache)
         self._tokenizer, self._grammars = tokenizer, Grammars(tokenizer)
         self._keys = Keys()
         self._step_tokens = 4096 if policy.device.type == "cuda" else 1024
@@ -194,16 +194,6 @@ class Sampler:
             if any(stop in tail for stop in request.stop):
                 return "stop"
         return None if sequence.remaining else "length"
-
-
-def _store_for(policy: Policy) -> type[Store] | type[Paths]:
-    if not policy.on_trees:
-        return Paths
-    if policy.device.type != "cuda":
-        return Store
-    from proxy.embedded.gpu import GpuStore  # only torch's GPU builds come with Triton
-
-    return GpuStore
 
 
 def _draw(logits: Tensor, sequences: list[Sequence]) -> tuple[list[int], list[float]]:

@@ -91,58 +91,6 @@ def test_a_prompt_that_just_overflows_a_kernels_block_is_exact(length, device):
     )
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(
-    ("heads", "sharing", "key", "value", "window"),
-    [(8, 4, 128, 128, 9999), (3, 3, 64, 64, 70), (1, 71, 64, 64, 9999), (2, 1, 192, 128, 9999), (2, 7, 256, 256, 1)],
-)
-def test_the_gpus_kernel_agrees_with_plain_attention_in_float64(dtype, heads, sharing, key, value, window):
-    from proxy.embedded.kernel import attend_in_place
-
-    torch.manual_seed(0)
-    with torch.device("cuda"):
-        keys, values, paths = torch.randn(900, heads, key), torch.randn(900, heads, value), torch.randperm(900).int()
-        for longest, spans in (
-            (1, [(1, 0, 0), (1, 5, 64), (1, 300, 599)]),
-            (64, [(64, 0, 0), (1, 9, 200), (37, 9, 450)]),
-        ):
-            firsts = np.cumsum([0, *(count for count, _, _ in spans)]).tolist()
-            query, keys, values = (x.to(dtype) for x in (torch.randn(firsts[-1], heads * sharing, key), keys, values))
-            tiles = torch.tensor(
-                [(first, *span) for first, span in zip(firsts, spans, strict=False)], dtype=torch.int32
-            )
-            found = attend_in_place(tiles, longest, paths, query, keys, values, 0.1, window)
-            ends = [(place, depth + i + 1) for count, place, depth in spans for i in range(count)]
-            for row, (place, length) in enumerate(ends):
-                seen = paths[place : place + length][-window:]
-                k, v = (x[seen].double().repeat_interleave(sharing, 1) for x in (keys, values))
-                weights = (0.1 * torch.einsum("hd,khd->hk", query[row].double(), k)).softmax(-1)
-                expected = torch.einsum("hk,khd->hd", weights, v)
-                assert (found[row] - expected).norm() < (1e-5 if dtype == torch.float32 else 1e-2) * expected.norm()
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["llama", "qwen3_moe", "waits for the GPU"])
-def test_replayed_steps_are_exact_as_replies_end_weights_change_and_paths_outgrow_their_room(kind):
-    old, new, model = (tiny_model(kind if kind in FAMILIES else "llama", seed).cuda() for seed in (0, 1, 0))
-    if kind not in FAMILIES:
-        model.model.norm.register_forward_hook(lambda _, __, output: output if output.isfinite().all() else None)
-    sampler, asked = sampler_for(model), [request(i, [*range(20), i], 6 + i // 2) for i in range(40)]
-    sampler._store._make_room(1500)
-    for one in asked:
-        sampler.add(one)
-    for _ in range(5):
-        sampler.step()
-    sampler.load(1, dict(new.named_parameters()))
-    samples = drain(sampler)
-    for one in asked:
-        assert_exact(old, one, samples[one.id], slice(5), 1e-3)
-        assert_exact(new, one, samples[one.id], slice(5, None), 1e-3)
-    assert len(sampler._store._paths) > 1500
-    assert kind == "qwen3_moe" or bool(sampler._store._graphs) == (kind == "llama")
-
-
 def test_a_shared_prefix_is_computed_once_and_survives_between_turns():
     sampler, prompt = sampler_for(), list(range(300))
     samples = drain(sampler, *(request(i, prompt, 4) for i in range(16)))
