@@ -85,6 +85,7 @@ def test_a_prompt_longer_than_a_step_is_exact_in_either_precision(device):
 
 @pytest.mark.parametrize("length", [64, 65, 129])
 def test_a_prompt_that_just_overflows_a_kernels_block_is_exact(length, device):
+    """On an H200, torch 2.11 seemed to get the last of 64n + 1 queries wrong where heads shared their memory."""
     asked = request("a", range(length), 2)
     assert_exact(
         tiny_model().to(device), asked, drain(sampler_for(tiny_model().to(device)), asked)["a"], tolerance=1e-3
