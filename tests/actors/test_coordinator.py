@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from actors.coordinator import Coordinator
+from actors.coordinator import MOST_LOSSES, Coordinator
 from campaign.export import settled
 from campaign.ledger import Ledger
 from campaign.plan import Plan
@@ -38,6 +38,7 @@ class Team:
         self.reward = reward or (lambda _: self.draws.random())
         self.version, self.weights, self.served, self.ran = 0, [], [], []
         self.learning = self.overlapped = False
+        self.losses_left = 0 if steps_to_live is None else MOST_LOSSES  # one more could rightly end the run
 
     @cache  # noqa: B019
     def size_of(self, step):
@@ -78,7 +79,8 @@ class Team:
         self.learning = True
         await self.pause(20)
         self.learning, self.weights = False, [*self.weights, *ids]
-        if self.steps_to_live is not None and self.draws.random() < 0.3:
+        if self.losses_left and self.draws.random() < 0.3:
+            self.losses_left -= 1
             raise Lost("the learner died")
         return build_batch(map(self.ledger.rollout, ids), step, Recipe())[1], UpdateReport()
 
@@ -194,6 +196,20 @@ async def test_only_a_load_after_a_loss_counts_as_recovery(tmp_path):
     team.learn = learn
     await train(team, steps=3)
     assert ["recovery" in team.ledger.update(step).waits for step in (1, 2, 3)] == [False, True, False]
+
+
+async def test_a_learner_that_keeps_dying_stops_the_run_unless_updates_are_made_in_between(tmp_path):
+    async def learn(step, *rest):
+        if step > team.ledger.step() and losses[step]:
+            losses[step] -= 1
+            raise Lost("the learner died")
+        return await Team.learn(team, step, *rest)
+
+    team, losses = Team(Ledger(tmp_path)), {1: MOST_LOSSES, 2: MOST_LOSSES, 3: MOST_LOSSES + 1}
+    team.learn = learn
+    with pytest.RaisesGroup(pytest.RaisesExc(Failure, match="21 times with no update")):
+        await train(team, steps=3)
+    assert team.ledger.step() == 2
 
 
 async def test_rollouts_that_crashed_before_any_call_run_again_on_a_resume_and_only_the_new_ones_train(tmp_path):
