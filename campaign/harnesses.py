@@ -3,10 +3,11 @@
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from campaign.file import CampaignFile
-from campaign.inputs import as_scripts, below, read_bytes, read_text, suggestion
+from campaign.inputs import as_scripts, below, listing, read_bytes, read_text, suggestion
 from campaign.settings import HarnessSettings, ProgramSettings
 from sandboxes.harness import Harness, Program
 from sandboxes.installs import PYTHON, Install
@@ -94,10 +95,18 @@ def _read_files(settings: ProgramSettings, folder: Path) -> dict[str, bytes]:
         source = below(folder, path)
         outside = not path.parts or path.parts[0] in ("/", "~") or ".." in path.parts
         name = Path(source.resolve().name) if outside else path
-        for inner in sorted(p for p in source.rglob("*") if p.is_file()) if source.is_dir() else [source]:
-            within = inner.relative_to(source)
-            if not any(part.startswith(".") or part == "__pycache__" for part in within.parts):  # .git, .env
-                content = files[str(name / within)] = read_bytes(inner, MAX_FILES_MB)
-                if (size := size + len(content)) > MAX_FILES_MB << 20:
-                    raise BadInput(f"its files are over the limit of {MAX_FILES_MB} MB")
+        for inner in _files_below(source) if source.is_dir() else [source]:
+            content = files[str(name / inner.relative_to(source))] = read_bytes(inner, MAX_FILES_MB)
+            if (size := size + len(content)) > MAX_FILES_MB << 20:
+                raise BadInput(f"its files are over the limit of {MAX_FILES_MB} MB")
     return as_scripts(files)
+
+
+def _files_below(folder: Path) -> Iterator[Path]:
+    for entry in listing(folder):
+        if entry.name.startswith(".") or entry.name == "__pycache__":  # .git, .env
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_below(Path(entry))
+        elif entry.is_file():
+            yield Path(entry)

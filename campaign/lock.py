@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from trees.errors import BadInput, Failure
-from trees.storage import is_remote, write_whole
+from trees.storage import is_remote, is_there, write_whole
 
 BEAT_SECONDS, LEASE_SECONDS = 2.0, 20.0
 
@@ -40,11 +40,11 @@ class Lock:
         """What the run is doing, or None if it is not running."""
         if is_remote(self._folder):
             running = time.time() - self._lease().get("time", 0) < LEASE_SECONDS
-        elif running := self._path.exists():
+        elif running := is_there(self._path):
             with open(self._path) as file:
                 running = not _try_lock(file, fcntl.LOCK_SH)
         path = self._folder / "live.json"
-        return None if not running else json.loads(path.read_bytes()) if path.exists() else {}
+        return None if not running else json.loads(path.read_bytes()) if is_there(path) else {}
 
     @contextmanager
     def _locked(self) -> Iterator[None]:

@@ -125,8 +125,11 @@ def remove(folder: Any) -> None:
 
 
 def upload(source: Path, folder: Any) -> None:
-    for file in (path for path in source.rglob("*") if path.is_file()):
-        _persist(partial(folder.fs.put_file, str(file), f"{folder.path}/{file.relative_to(source)}"))
+    for path in source.iterdir():
+        if path.is_dir():
+            upload(path, folder / path.name)
+        else:
+            _persist(partial(folder.fs.put_file, str(path), f"{folder.path}/{path.name}"))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from proxy.rendering.template import TemplateRenderer
 from proxy.rendering.vocabulary import Vocabulary
 from trees.errors import BadInput
 from trees.model_folder import ModelFolder
+from trees.storage import is_there
 from trees.vision.lenses import load_lens
 
 
@@ -23,6 +24,6 @@ def load_renderer(model: ModelFolder) -> Renderer:
     if model.name in MODEL_RENDERER_MAP and not lens:
         return KnownRenderer(vocabulary, model.name)
     generation = model.path / "generation_config.json"
-    declared = json.loads(generation.read_bytes()).get("eos_token_id") if generation.exists() else None
+    declared = json.loads(generation.read_bytes()).get("eos_token_id") if is_there(generation) else None
     ids = [vocabulary.tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     return TemplateRenderer(vocabulary, [token_id for token_id in ids if token_id is not None], lens)

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 
 import pytest
@@ -158,3 +159,15 @@ def test_a_harness_brings_the_script_that_it_names_or_the_files_that_it_lists(tm
     named, listed = plan_of(tmp_path, CAMPAIGN.replace("[shell]", harnesses)).harnesses
     assert (named.program.files, named.train) == ({"agent.py": b"agent.py"}, "all")
     assert set(listed.program.files) == {"lib/tools.py", "other.py"}
+
+
+def test_a_harness_folder_that_cannot_be_read_is_named_and_not_left_out(tmp_path, monkeypatch):
+    def scandir(folder, real=os.scandir):
+        if os.path.basename(folder) == "prompts":
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    (tmp_path / "lib/prompts").mkdir(parents=True)
+    monkeypatch.setattr(os, "scandir", scandir)  # root could read it, whatever its mode
+    with pytest.raises(BadInput, match="lib/prompts: Permission denied"):
+        plan_of(tmp_path, CAMPAIGN.replace("[shell]", "[{name: a, command: true, files: [lib]}]"))

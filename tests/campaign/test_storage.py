@@ -171,7 +171,12 @@ def test_a_mount_that_fails_for_a_moment_is_not_taken_for_an_empty_run(tmp_path,
     ledger = Ledger(tmp_path)
     looks = {
         "listdir": [ledger.step, ledger.rollout_ids, ledger.evaluations, ledger.checkpoints.steps],
-        "stat": [ledger.exists, lambda: list(ledger.lineups()), lambda: ledger.find_rollout("train-1-0-0")],
+        "stat": [
+            ledger.exists,
+            ledger.lock.live,
+            lambda: list(ledger.lineups()),
+            lambda: ledger.find_rollout("train-1-0-0"),
+        ],
     }
     for look in looks[call]:
         assert not look()
