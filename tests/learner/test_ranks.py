@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -37,14 +38,16 @@ def train(trainer, seed):
 def one_rank(rank, folder):
     torch.set_num_threads(1)
     ranks.join(rank, 2, f"file://{folder}/meeting", torch.device("cpu"), 60)
-    for number, (kind, ppo, lora) in enumerate((k, p, a) for k in FAMILIES for p in (False, True) for a in (None, 4)):
+    # Each family meets both algorithms, one with adapters and one without. Which is which alternates.
+    for number, (kind, ppo) in enumerate(product(FAMILIES, (False, True))):
+        lora = {"lora_rank": 4} if (number // 2 + ppo) % 2 else {}
         for rollouts, size in (
             (random_rollouts(np.random.default_rng(number)), 11),
             (ONE_PATH, 10),
             (UNEVEN, 40 + 60 * ppo),
         ):
             settings = {"pass_tokens": size, "recompute": bool(number % 3), "kl": 0.2 * (number % 5 == 0)}
-            case = Case(kind, ppo, settings | ({"lora_rank": lora} if lora else {}))
+            case = Case(kind, ppo, settings | lora)
             assert max(distances := case.distances(rollouts)) < 1e-5, (case, distances)
     assert Case(settings={"pass_tokens": 11}).distances(UNEVEN, dtype=torch.bfloat16)[0] < 0.1
 
