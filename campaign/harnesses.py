@@ -3,11 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 from campaign.file import CampaignFile
-from campaign.inputs import as_scripts, below, listing, read_bytes, read_text, suggestion
+from campaign.inputs import as_scripts, below, entries_below, read_bytes, read_text, suggestion
 from campaign.settings import HarnessSettings, ProgramSettings
 from sandboxes.harness import Harness, Program
 from sandboxes.installs import PYTHON, Install
@@ -102,11 +101,6 @@ def _read_files(settings: ProgramSettings, folder: Path) -> dict[str, bytes]:
     return as_scripts(files)
 
 
-def _files_below(folder: Path) -> Iterator[Path]:
-    for entry in listing(folder):
-        if entry.name.startswith(".") or entry.name == "__pycache__":  # .git, .env
-            continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from _files_below(Path(entry))
-        elif entry.is_file():
-            yield Path(entry)
+def _files_below(folder: Path) -> list[Path]:
+    entries = entries_below(folder, skips=lambda name: name.startswith(".") or name == "__pycache__")  # .git, .env
+    return [Path(entry) for _, entry in entries if entry.is_file()]

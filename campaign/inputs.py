@@ -102,15 +102,25 @@ def listing(folder: Path | str) -> list[os.DirEntry[str]]:
     return listed
 
 
+def entries_below(
+    folder: Path, skips: Callable[[str], bool] = lambda _: False
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """All but the folders, in order, each with its path from there. A folder that it `skips` is not opened."""
+    waiting = [(entry.name, entry) for entry in reversed(listing(folder))]
+    while waiting:
+        name, entry = waiting.pop()
+        if skips(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            waiting += [(f"{name}/{inner.name}", inner) for inner in reversed(listing(entry.path))]
+        else:
+            yield name, entry
+
+
 def read_folder_files(folder: Path, within: Path) -> dict[str, bytes]:
     """Every file below a folder, by its path from there. A missing folder is an empty one."""
     files, size = {}, 0
-    waiting = [(entry.name, entry) for entry in reversed(listing(folder))] if os.path.isdir(folder) else []
-    while waiting:
-        name, entry = waiting.pop()
-        if entry.is_dir(follow_symlinks=False):
-            waiting += [(f"{name}/{inner.name}", inner) for inner in reversed(listing(entry.path))]
-            continue
+    for name, entry in entries_below(folder) if os.path.isdir(folder) else ():
         content = files[name] = read_bytes(entry.path, MAX_FOLDER_MB, within)
         if (size := size + len(content)) > MAX_FOLDER_MB << 20:
             raise BadInput(f"{folder}: the folder is over the limit of {MAX_FOLDER_MB} MB")

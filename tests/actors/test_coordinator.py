@@ -200,7 +200,7 @@ async def test_only_a_load_after_a_loss_counts_as_recovery(tmp_path):
 
 async def test_a_learner_that_keeps_dying_stops_the_run_unless_updates_are_made_in_between(tmp_path):
     async def learn(step, *rest):
-        if step > team.ledger.step() and losses[step]:
+        if losses[step]:
             losses[step] -= 1
             raise Lost("the learner died")
         return await Team.learn(team, step, *rest)
